@@ -1,0 +1,143 @@
+"""The verbs that fit a model."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from catglm.formula.scope import caller_names, open_scope
+from catglm.model.base import FIT_KEYWORDS, Recipe, cluster_options
+from catglm.model.building import DataOptions, ModelOptions, option_names, sort_options
+from catglm.model.choice import build_choice
+from catglm.model.flat import MODEL_KEYWORDS, CatGLM
+from catglm.model.results import CatGLMResults
+
+
+def catglm(
+    formula: str,
+    data: Any = None,
+    *,
+    ratio: str | None = None,
+    cdf: Any = "logistic",
+    design: str | None = None,
+    categories: Any = None,
+    reference: Any = None,
+    sign: str = "plus",
+    scale: str | None = None,
+    thresholds: str = "flexible",
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    offset: Any = None,
+    missing: str = "drop",
+    tree: Any = None,
+    nodes: dict[str, dict[str, Any]] | None = None,
+    eval_env: Any = 0,
+    **fit_options: Any,
+) -> CatGLMResults:
+    """Fit a regression model for a categorical response: r_j(pi) = F(eta_j).
+
+    Parameters
+    ----------
+    formula : str
+        A patsy formula, whose terms may be wrapped in ``global()`` (one coefficient), ``local()``
+        (one in each equation) or ``stereotype()``. Several columns on the left are counts.
+    data : DataFrame, dict, or a polars, Arrow or Dask frame, optional
+        Names that it lacks come from the caller's variables.
+    ratio : {"reference", "adjacent", "sequential", "cumulative"}, optional
+        By default cumulative for an ordered Categorical, and reference for other labels. Numbers
+        and counts must say.
+    cdf : str or frozen scipy.stats distribution
+        "logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max", "student(3)",
+        "student" (df estimated), or "logit", "probit", "cauchit", "cloglog", "loglog".
+    design : {"global", "local"}, optional
+        The effect of terms with no wrapper: by default local for the reference ratio, else global.
+    categories : list, optional
+        The response's categories, in order. An ordinal ratio on text needs it.
+    reference : label, optional
+        The reference category; by default the last.
+    sign : {"plus", "minus"}
+        F(alpha + x'b) as in VGAM, or F(alpha - x'b) as in clm, polr, Stata and OrderedModel.
+    scale : str, optional
+        Terms for the log scale, which divides eta.
+    thresholds : {"flexible", "equidistant", "symmetric"}
+    freq_weights, sampling_weights, offset : str or vector, optional
+        How many observations a row stands for; or its inverse probability of selection. The offset
+        is added to x'b.
+    missing : {"drop", "raise"}
+    tree : str or Tree, optional
+        A partition tree such as ``"(a, inner(b, c), d)"``, which gets a model at each node.
+    nodes : dict, optional
+        For a node's name, the `formula` and options that replace those of this call.
+    eval_env : int or mapping
+        How many calls up the stack to look for variables, or the variables themselves.
+    **fit_options
+        information : {"observed", "expected"}
+            Which information the covariance inverts.
+        cov_type : {"nonrobust", "HC0", "cluster"}
+            By default nonrobust, or HC0 under sampling weights.
+        cov_kwds : dict
+            For "cluster": "groups" and optionally "strata", as column names or vectors.
+        penalty : "jeffreys"
+            Gives finite estimates under separation; Firth's method for logit models.
+        method : {"auto", "fisher", "newton"}
+            Auto takes observed-information steps where they are safe, and scoring steps elsewhere.
+        start_params, maxiter, tol
+            `tol` bounds the Newton decrement, twice the gain that a further step promises.
+
+    Returns
+    -------
+    CatGLMResults
+
+    Examples
+    --------
+    >>> from catglm import catglm, datasets
+    >>> fit = catglm("pain ~ global(length) + local(lordosis)", datasets.load_back_pain(),
+    ...              ratio="adjacent", cdf="gumbel_min")
+    >>> round(fit.llf, 6)
+    -160.369912
+    """
+    options = {name: value for name, value in locals().items() if name in MODEL_KEYWORDS}
+    sort_options(fit_options, (*MODEL_KEYWORDS, *FIT_KEYWORDS))
+    clusters = cluster_options(fit_options.get("cov_type"), fit_options.pop("cov_kwds", None))
+    return CatGLM.from_scope(
+        formula, open_scope(data, caller_names(eval_env)), options, clusters
+    ).fit(**fit_options)
+
+
+def choice_glm(
+    formula: str, data: Any, *, case: str, alternative: str, eval_env: Any = 0, **options: Any
+) -> CatGLMResults:
+    """Fit a random-utility model to long data; with the logistic cdf, McFadden's conditional logit.
+
+    Parameters
+    ----------
+    formula : str
+        The left side marks the chosen row. A column that varies within a case enters as its
+        difference from the reference alternative's, and without a wrapper is global. A column
+        that is constant within a case is local.
+    data : DataFrame
+        A row for each case and available alternative, in any order. A case with a missing value
+        is dropped whole.
+    case, alternative : str
+        The columns that identify them.
+    eval_env, **options
+        As for `catglm`, except `ratio`, `thresholds`, `tree` and `nodes`. Weights and clusters
+        must be constant within a case.
+
+    Returns
+    -------
+    CatGLMResults
+        Its predictions have a row for each case, and a column for each alternative.
+    """
+    own, rows, fit_options = sort_options(
+        options, option_names(ModelOptions), option_names(DataOptions), FIT_KEYWORDS
+    )
+    clusters = cluster_options(fit_options.get("cov_type"), fit_options.pop("cov_kwds", None))
+    build = partial(build_choice, formula, case, alternative, ModelOptions(**own))
+    return (
+        Recipe(
+            build, open_scope(data, caller_names(eval_env)), DataOptions(**rows, clusters=clusters)
+        )
+        .make()
+        .fit(**fit_options)
+    )

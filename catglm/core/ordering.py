@@ -1,0 +1,123 @@
+"""Keep cumulative curves in order at every observed row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import optimize
+
+from catglm.core import Array
+from catglm.core.information import Covariance
+from catglm.core.likelihood import Evaluation, Likelihood
+from catglm.core.rows import Rows, RowSource
+
+_TOLERANCE = 1e-11
+
+
+def _without_scale(likelihood: Likelihood, params: Array) -> Array:
+    """Zero the scale coefficients, which cannot change the order."""
+    params = params.copy()
+    likelihood.predictor.split(params).scale[...] = 0.0
+    return params
+
+
+def _narrowest(likelihood: Likelihood, params: Array, rows: Rows) -> tuple[Array, Array]:
+    """Return each gap's least width on these rows, and the row of x where it occurs."""
+    eta, _ = likelihood.eta(params, replace(rows, offset=None))
+    gaps = eta[1:] - eta[:-1]
+    where = gaps.argmin(axis=1)
+    return gaps[np.arange(len(gaps)), where], rows.x[:, where]
+
+
+def _narrower(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    return np.minimum(first[0], second[0]), np.where(first[0] <= second[0], first[1], second[1])
+
+
+def gap_gradients(
+    likelihood: Likelihood, params: Array, x: Array, gaps: Array
+) -> tuple[Array, Array]:
+    """Return eta[gap + 1] - eta[gap] at each row of `x` (p, m), and its gradient (m, k)."""
+    rows = Rows(x, gaps + 1, likelihood.predictor.n_equations)
+    eta, design, predictor = *likelihood.eta(params, rows, paired=True), likelihood.predictor
+    gradients = design.pull_rows(np.outer([-1.0, 1.0], np.ones(len(gaps))))
+    gradients = predictor.collect(np.pad(gradients, ((0, predictor.n_shape), (0, 0))), axis=0).T
+    predictor.split(gradients).scale[...] = 0.0
+    return eta[1] - eta[0], gradients
+
+
+def constrained_step(
+    score: Array, root: Array, gradients: Array, slack: Array
+) -> tuple[Array, Array]:
+    """Maximize the quadratic model subject to ``slack + gradients @ step >= 0``.
+
+    In whitened units this is a least-distance problem, whose dual is non-negative least squares.
+    Returns the step, and which constraints hold it back.
+    """
+    free, normals = score @ root, gradients @ root
+    lengths = np.linalg.norm(normals, axis=1)
+    shortfall = -(slack + normals @ free) / lengths
+    if (worst := shortfall.max()) <= 0:
+        return root @ free, np.zeros(len(slack), bool)
+    normals = normals / lengths[:, None]
+    system = np.vstack([normals.T, shortfall / worst])
+    multipliers = optimize.nnls(system, np.eye(len(system))[-1], maxiter=30 * len(slack))[0]
+    active = multipliers > 0
+    correction = np.linalg.lstsq(normals[active], shortfall[active], rcond=None)[0]
+    return root @ (free + correction), active
+
+
+@dataclass
+class Ordering:
+    """The constraints eta_j <= eta_{j+1}, of which only those met so far are held."""
+
+    likelihood: Likelihood
+    source: RowSource
+
+    def __post_init__(self) -> None:
+        self.binding = np.empty((0, self.likelihood.predictor.size))
+        self._x = np.empty((self.likelihood.predictor.columns[-1].stop, 0))
+        self._gaps = np.empty(0, np.intp)
+        self._allowed = np.empty(0)
+
+    def _survey(self, params: Array) -> tuple[Array, Array]:
+        function = partial(_narrowest, self.likelihood, _without_scale(self.likelihood, params))
+        return self.source.total(function, self.likelihood.width(False), _narrower)
+
+    def _hold(self, x: Array, gaps: Array) -> bool:
+        """Hold these constraints too, and tell whether any was new."""
+        held = (self._x[:, :, None] == x[:, None]).all(axis=0) & (self._gaps[:, None] == gaps)
+        new = ~held.any(axis=0)
+        self._x, self._gaps = np.hstack([self._x, x[:, new]]), np.append(self._gaps, gaps[new])
+        return bool(new.any())
+
+    def step(self, point: Evaluation, inverse: Covariance) -> Array:
+        step = inverse.times(point.score)
+        while True:
+            if len(self._gaps):
+                at = _without_scale(self.likelihood, point.params)
+                slack, gradients = gap_gradients(self.likelihood, at, self._x, self._gaps)
+                step, active = constrained_step(point.score, inverse.root, gradients, slack)
+                self.binding = gradients[active]
+            widths, x = self._survey(point.params + step)
+            crossed = np.flatnonzero(widths < -_TOLERANCE)
+            if not len(crossed):
+                self._allowed = point.params + step
+            if not len(crossed) or not self._hold(x[:, crossed], crossed):
+                return step
+
+    def repair(self, params: Array) -> Array:
+        if np.array_equal(params, self._allowed):
+            return params
+        overlap = np.maximum(-self._survey(params)[0], 0.0)
+        if not overlap.max() > _TOLERANCE:
+            return params
+        predictor, params = self.likelihood.predictor, params.copy()
+        if predictor.constraint is not None:
+            overlap[:] = overlap.max()
+        widening = np.append(0.0, np.cumsum(overlap))
+        predictor.split(params).intercepts[...] += predictor.structured(
+            widening - np.median(widening)
+        )
+        return params

@@ -1,0 +1,83 @@
+"""A likelihood on its rows, and the climb to one local maximum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.information import Covariance
+from catglm.core.jeffreys import penalized
+from catglm.core.likelihood import Evaluation, Likelihood
+from catglm.core.ordering import Ordering
+from catglm.core.rows import RowSource
+from catglm.core.solver import Objective, Settings, Solution, maximize
+
+# From this many rows, a fit to a sample is a cheap start, and information is worth recycling.
+_LARGE = 12_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What to maximize, and how. `counts` is the total weight of each category."""
+
+    likelihood: Likelihood
+    source: RowSource
+    counts: Array
+    settings: Settings
+    penalty: str | None = None
+
+    @property
+    def large(self) -> bool:
+        """Whether passes over the rows are what a fit's time goes on."""
+        return len(self.source) >= _LARGE
+
+    def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
+        """Evaluate the objective."""
+        evaluate = partial(penalized, self.likelihood) if self.penalty else self.likelihood.evaluate
+        return evaluate(self.source, params, information)
+
+    def null_start(self) -> Array:
+        """Return the intercept-only fit, which is exact without offsets or structure."""
+        predictor, params = self.likelihood.predictor, np.zeros(self.likelihood.predictor.size)
+        shares = np.clip(
+            self.likelihood.ratio.values(self.counts / self.counts.sum()), 1e-15, 1 - 1e-15
+        )
+        intercepts = self.likelihood.cdf_at(params).quantile(shares)
+        if (offset := self.source.thinned(200).offset) is not None:
+            intercepts -= predictor.sign * np.median(offset)
+        start = predictor.split(params)
+        start.intercepts[:], start.phi[:] = predictor.structured(intercepts), 1.0
+        return params
+
+    def climb(
+        self,
+        start: Array,
+        guess: Covariance | None = None,
+        objective: Objective | None = None,
+        **changes: Any,
+    ) -> Solution:
+        """Run the solver from `start`, with any changes to the settings."""
+        settings = self.settings
+        # The penalty's curvature is not computed, so secants have to supply it.
+        recycle = bool(self.penalty) or (self.large and settings.method == "auto")
+        method = "fisher" if self.penalty else settings.method
+        settings = replace(settings, recycle=recycle, method=method, **changes)
+        ordering = Ordering(self.likelihood, self.source) if self.likelihood.can_cross else None
+        return maximize(
+            objective or self.evaluate, start, settings, ordering, guess if recycle else None
+        )
+
+    def pilot(self, size: int) -> Problem | None:
+        """Return the problem on about `size` rows, or None if they would be a poor guide."""
+        size = max(size, 20 * self.likelihood.predictor.size)
+        if len(self.source) < 3 * size:
+            return None
+        rows = self.source.thinned(size)
+        if np.bincount(rows.y, minlength=len(self.counts)).min() < 2:
+            return None
+        settings = replace(self.settings, tol=1e-2 * len(self.source) / size, maxiter=15)
+        return replace(self, source=rows, counts=rows.counts(), settings=settings)

@@ -1,0 +1,157 @@
+"""Encoded observations, and sums over blocks of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.threads import map_blocks
+
+T = TypeVar("T")
+
+# Enough rows to hide Python's overhead, few enough numbers to stay in the processor's cache.
+_BLOCK_ROWS = 16_384
+_BLOCK_NUMBERS = 2**19
+_ROW_FIELDS = ("x", "y", "weights", "offset", "attributes", "available")
+
+
+def block_slices(n_rows: int, width: int) -> list[slice]:
+    """Cut rows into even blocks, for work that holds `width` numbers a row."""
+    size = min(_BLOCK_ROWS, max(1, _BLOCK_NUMBERS // max(width, 1)))
+    count = max(1, -(-n_rows // size))
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two results of one block function: numbers, arrays, None or tuples of them."""
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return None if first is None else first + second
+
+
+class RowSource(Protocol):
+    """Rows that a function can be summed over, wherever they are kept."""
+
+    def __len__(self) -> int: ...
+
+    def total(
+        self, function: Callable[[Rows], T], width: int, combine: Callable[[T, T], T] = add
+    ) -> T:
+        """Combine the function's value on each block, always in the same order."""
+
+    def thinned(self, size: int) -> Rows:
+        """Return about `size` rows from all through the data, weighted to stand for the rest."""
+
+    def merged(self) -> RowSource:
+        """Return rows with the same likelihood, fewer if that is cheap to arrange."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Observations in memory.
+
+    Attributes
+    ----------
+    x : ndarray (p, n)
+        Local, stereotype, global and scale columns, in that order, without an intercept.
+    y : ndarray (n,)
+        Category numbers, from 0 to `n_equations`.
+    weights, offset : ndarray (n,), optional
+    attributes : ndarray (a, q, n), optional
+        Columns that differ between equations.
+    available : ndarray (J, n), optional
+        False for the categories that a row cannot take.
+    """
+
+    x: Array
+    y: Array
+    n_equations: int
+    weights: Array | None = None
+    offset: Array | None = None
+    attributes: Array | None = None
+    available: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: slice | Array) -> Rows:
+        """Select rows by slice or position."""
+        picked = {
+            name: values[..., index] if isinstance(index, slice) else values.take(index, axis=-1)
+            for name in _ROW_FIELDS
+            if (values := getattr(self, name)) is not None
+        }
+        return Rows(n_equations=self.n_equations, **picked)
+
+    @staticmethod
+    def concatenate(parts: Sequence[Rows]) -> Rows:
+        """Join rows that have the same columns."""
+        joined = {
+            name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
+            for name in _ROW_FIELDS
+            if getattr(parts[0], name) is not None
+        }
+        return Rows(n_equations=parts[0].n_equations, **joined)
+
+    def weighted(self, values: Array) -> Array:
+        """Multiply by the weights, if there are any."""
+        return values if self.weights is None else values * self.weights
+
+    def counts(self) -> Array:
+        """Return each category's total weight."""
+        return np.bincount(self.y, self.weights, self.n_equations + 1).astype(float)
+
+    @cached_property
+    def end_categories(self) -> tuple[Array, Array]:
+        """Positions of the rows in the first category, and of those in the last."""
+        return (self.y == 0).nonzero()[0], (self.y == self.n_equations).nonzero()[0]
+
+    def blocks(self, width: int) -> list[Rows]:
+        """Return views of successive blocks."""
+        slices = block_slices(len(self), width)
+        return [self] if len(slices) == 1 else [self.take(part) for part in slices]
+
+    def total(
+        self, function: Callable[[Rows], T], width: int, combine: Callable[[T, T], T] = add
+    ) -> T:
+        return reduce(combine, map_blocks(function, self.blocks(width)))
+
+    def thinned(self, size: int) -> Rows:
+        if len(self) <= size:
+            return self
+        # One random row from each stretch: a fixed stride could fall in step with the data.
+        stride = len(self) / size
+        picks = (np.arange(size) + np.random.default_rng(0).random(size)) * stride
+        sample = self.take(picks.astype(np.intp))
+        return replace(sample, weights=sample.weighted(np.full(size, stride)))
+
+    def merged(self) -> Rows:
+        if len(self) < 4_000 or self.attributes is not None or self.available is not None:
+            return self
+        # By the birthday problem, a sample this free of repeats means that few rows repeat.
+        sample = self.thinned(int(8 * len(self) ** 0.5))
+        return self if len(sample) - len(np.unique(sample._keys())) < 100 else self.distinct()
+
+    def _keys(self) -> Array:
+        mix = np.random.default_rng(0).random(len(self.x) + 2) + 1
+        keys = mix[2:] @ self.x + mix[0] * self.y
+        return keys if self.offset is None else keys + mix[1] * self.offset
+
+    def distinct(self) -> Rows:
+        """Merge equal rows into one, with the sum of their weights."""
+        order = np.argsort(keys := self._keys())
+        starts = np.diff(keys[order], prepend=np.nan) != 0
+        group = np.empty(len(self), np.intp)
+        group[order] = np.cumsum(starts) - 1
+        kept = self.take(order[starts])
+        pairs = [*zip(kept.x, self.x), (kept.y, self.y)]
+        if kept.offset is not None:
+            pairs.append((kept.offset, self.offset))
+        if not all(np.array_equal(few.take(group), many) for few, many in pairs):
+            return self
+        return replace(kept, weights=np.bincount(group, self.weights).astype(float))

@@ -1,0 +1,214 @@
+"""The one solver: scoring steps with step control, under optional linear constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.information import Covariance, DenseInformation
+from catglm.core.likelihood import Evaluation
+
+Objective = Callable[[Array, str | None], Evaluation]
+
+METHODS = ("auto", "fisher", "newton")
+# While steps stay long, a small decrement may mean a flat ridge, so a tighter one is needed.
+_SHORT_STEP = 1e-4
+_RIDGE_TOLERANCE = 1e-11
+
+
+class Constraints(Protocol):
+    """Limits on where the solver may step."""
+
+    binding: Array
+
+    def step(self, point: Evaluation, inverse: Covariance) -> Array:
+        """Return the best allowed step under the quadratic model, and set `binding`."""
+
+    def repair(self, params: Array) -> Array:
+        """Return a nearby point that is allowed."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to iterate.
+
+    Attributes
+    ----------
+    tol : float
+        Stop when the Newton decrement, twice the gain that a step promises, is below this.
+    unit : float
+        The weight of a typical row, if below 1. It scales the tolerances.
+    recycle : bool
+        Update the last information by secants for as long as that converges quickly.
+    """
+
+    method: str = "auto"
+    maxiter: int = 200
+    tol: float = 1e-10
+    unit: float = 1.0
+    recycle: bool = False
+
+
+class Solution(NamedTuple):
+    """Where the solver stopped. It does not claim that this is a maximum."""
+
+    point: Evaluation
+    information: str
+    inverse: Covariance | None
+    iterations: int
+    decrement: float
+    stationary: bool
+    met_curvature: bool
+    binding: Array
+
+
+@dataclass
+class _Metric:
+    """An inverse information, with limited-memory BFGS updates."""
+
+    inverse: Covariance
+    secants: list[tuple[Array, Array]] = field(default_factory=list)
+
+    def learn(self, before: Evaluation, after: Evaluation) -> None:
+        move, change = after.params - before.params, before.score - after.score
+        if move @ change > 0:
+            self.secants.append((move, change))
+
+    def times(self, score: Array) -> Array:
+        shares = []
+        for move, change in reversed(self.secants):
+            shares.append(move @ score / (move @ change))
+            score = score - shares[-1] * change
+        step = self.inverse.times(score)
+        for (move, change), share in zip(self.secants, reversed(shares)):
+            step += (share - change @ step / (move @ change)) * move
+        return step
+
+
+class _Climb:
+    """The moves that the solver chooses between."""
+
+    def __init__(self, objective: Objective, settings: Settings, constraints: Constraints | None):
+        self.objective, self.settings, self.constraints = objective, settings, constraints
+        self.met_curvature = False
+
+    @property
+    def constrained(self) -> bool:
+        return self.constraints is not None and len(self.constraints.binding) > 0
+
+    def evaluate(self, params: Array, information: str | None) -> Evaluation:
+        if self.constraints is not None:
+            params = self.constraints.repair(params)
+        return self.objective(params, information)
+
+    def invert(self, point: Evaluation, may_score: bool) -> tuple[Covariance, bool]:
+        """Return a positive definite metric, and whether it is the point's own information."""
+        assert point.information is not None
+        if (inverse := point.information.inverse()) is not None:
+            return inverse, True
+        self.met_curvature = True
+        # Expected information is infinite where constraints bind, and slow with many categories.
+        if may_score and not self.constrained and isinstance(point.information, DenseInformation):
+            expected = self.objective(point.params, "expected")
+            if expected.information is not None and expected.value > -np.inf:
+                inverse = expected.information.inverse()
+        return inverse or point.information.forced_inverse(), False
+
+    def direction(self, point: Evaluation, metric: _Metric) -> Array:
+        if self.constraints is None:
+            return metric.times(point.score)
+        return self.constraints.step(point, metric.inverse)
+
+    def backtrack(
+        self, point: Evaluation, step: Array, information: str | None
+    ) -> tuple[Evaluation | None, bool]:
+        """Shorten the step until it gains. Also tell whether the whole step did."""
+        promise, noise = point.score @ step, 4e-15 * abs(point.value)
+        reach = 100 * (1 + np.abs(point.params).max())
+        length = min(1.0, reach / max(np.abs(step).max(), 1e-300))
+        for attempt in range(40):
+            trial = self.evaluate(point.params + length * step, None if attempt else information)
+            if trial.value >= point.value + 1e-4 * length * promise - noise:
+                return trial, length == 1.0
+            length /= 2 if attempt < 4 else 4
+        return None, False
+
+    def extend(self, start: Evaluation, end: Evaluation) -> Evaluation:
+        """Double a step while it gains: in a cdf's tail, Newton steps are far too short."""
+        for _ in range(20):
+            trial = self.evaluate(2 * end.params - start.params, None)
+            if not trial.value > end.value + _RIDGE_TOLERANCE * self.settings.unit:
+                break
+            end = trial
+        return end
+
+
+def maximize(
+    objective: Objective,
+    start: Array,
+    settings: Settings,
+    constraints: Constraints | None = None,
+    guess: Covariance | None = None,
+) -> Solution:
+    """Climb from `start`. A `guess` at the inverse information saves computing it at first."""
+    climb = _Climb(objective, settings, constraints)
+    kind = "expected" if settings.method == "fisher" else "observed"
+    tol = settings.tol * settings.unit
+    metric = None if guess is None else _Metric(guess)
+    point = climb.evaluate(start, kind if metric is None else None)
+    values: list[float] = []
+    decrement, stationary, exact, slow = np.inf, False, False, 0
+    while point.value > -np.inf:
+        if point.information is not None:
+            may_score = settings.method == "auto" and slow < 3
+            inverse, exact = climb.invert(point, may_score)
+            metric = _Metric(inverse)
+        assert metric is not None
+        step = climb.direction(point, metric)
+        previous, decrement = decrement, abs(float(point.score @ step))
+        slow = slow + 1 if decrement > 0.1 * previous else 0
+        short = np.abs(step).max() < _SHORT_STEP
+        stationary = decrement < tol and (
+            short or decrement < _RIDGE_TOLERANCE * settings.unit or settings.tol > 1e-6
+        )
+        stalled = len(values) > 8 and point.value - values[-8] < 1e-8 * settings.unit
+        finished = stationary or stalled or len(values) >= settings.maxiter
+        if kind == "expected" and settings.method == "fisher" and (climb.constrained or slow > 30):
+            kind = "observed"
+        elif finished and point.information is not None:
+            stationary |= stalled and decrement < 1e-6 * settings.unit
+            if stationary and short and exact and constraints is None:
+                point = point._replace(
+                    params=point.params + step, value=point.value + decrement / 2
+                )
+            break
+        # Ask for the information along with the step that is likely to be the last.
+        rate = decrement / previous if 0 < previous < np.inf else 0.01
+        reuse = settings.recycle and not finished and slow < 2 and decrement * rate > tol
+        trial, whole = climb.backtrack(point, step, None if reuse else kind)
+        if trial is None:
+            if point.information is not None:
+                stationary = decrement < 1e-6 * settings.unit
+                break
+            trial = point
+        elif whole and slow >= 2 and trial.value - point.value > 0.55 * decrement:
+            trial = climb.extend(point, trial)
+        if trial.information is None and not (reuse and whole):
+            trial = objective(trial.params, kind)
+        metric.learn(point, trial)
+        values.append(point.value)
+        point = trial
+    return Solution(
+        point,
+        kind,
+        metric.inverse if exact and metric is not None else None,
+        len(values),
+        decrement,
+        stationary and point.value > -np.inf,
+        climb.met_curvature,
+        np.empty((0, len(start))) if constraints is None else constraints.binding,
+    )

@@ -1,0 +1,151 @@
+"""Find the global maximum: good starts, and seeded restarts where one start cannot be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.cdfs import NORMAL_LIMIT, Cdf, Normal, Student
+from catglm.core.problem import Problem
+from catglm.core.solver import Solution
+
+_RESTARTS = 8
+_RESTARTS_IF_MULTIMODAL = 40
+_RESTART_ROWS = 1500
+# Enough precision to tell maxima apart; only the winner is refined.
+_ROUGH = 1e-4
+_STUDENT_GRID = (30.0, 8.0, 3.0, 1.0)
+
+
+def _value(solution: Solution) -> float:
+    return solution.point.value
+
+
+def _stereotype_starts(problem: Problem) -> list[Array]:
+    """Start from rank-one approximations to a rough fit with local slopes."""
+    predictor = problem.likelihood.predictor
+    free = replace(predictor, n_local=predictor.n_local + predictor.n_stereotype, n_stereotype=0)
+    relaxed = replace(problem, likelihood=replace(problem.likelihood, predictor=free))
+    rough = free.split(relaxed.climb(relaxed.null_start(), maxiter=3).point.params)
+    slopes = rough.local[predictor.n_local :]
+    patterns = [*np.linalg.svd(slopes, full_matrices=False)[2][:2], np.ones(predictor.n_equations)]
+    starts = []
+    for pattern in patterns:
+        phi = pattern / math.copysign(max(abs(pattern[0]), 1e-3), pattern[0])
+        coefficients = rough._replace(
+            local=rough.local[: predictor.n_local],
+            stereotype=slopes @ phi / (phi @ phi),
+            phi=phi[1:],
+        )
+        starts.append(coefficients.flat())
+    return starts
+
+
+def _first_climb(problem: Problem) -> Solution:
+    if problem.likelihood.predictor.n_stereotype:
+        return max(map(problem.climb, _stereotype_starts(problem)), key=_value)
+    return problem.climb(problem.null_start())
+
+
+def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
+    """Yield starts near other maxima, which arise from giving up on different rows."""
+    rng, null = np.random.default_rng(0), problem.null_start()
+    rows = problem.source.thinned(_RESTART_ROWS)
+    predictor = problem.likelihood.predictor
+    distance = np.abs(rows.x - np.median(rows.x, axis=1, keepdims=True))
+    leverage = (distance / np.maximum(distance.mean(axis=1, keepdims=True), 1e-300)).max(axis=0)
+    central = np.argsort(leverage)
+    base = best if predictor.n_stereotype else null
+    yield 3 * best if predictor.linear else (best + null) / 2
+    for attempt in range(_RESTARTS_IF_MULTIMODAL):
+        if attempt in (0, 2):
+            picked = central[: int(len(rows) * (0.7 if attempt else 0.9))]
+        else:
+            share = rng.choice([0.15, 0.3, 0.5])
+            picked = rng.permutation(len(rows))[: max(int(share * len(rows)), predictor.size + 2)]
+        # One row from each category keeps the intercepts finite.
+        picked = np.union1d(picked, np.unique(rows.y, return_index=True)[1])
+        subset = replace(problem, source=rows.take(picked))
+        yield subset.climb(base, maxiter=6, tol=0.1).point.params
+
+
+def _local_maxima(problem: Problem, first: Solution) -> list[Solution]:
+    """Restart a few times, or many once a second maximum turns up. The best comes first."""
+    found, tol = [first], max(problem.settings.tol, _ROUGH)
+    for count, start in enumerate(_restarts(problem, first.point.params), start=1):
+        solution = problem.climb(start, tol=tol, maxiter=40)
+        gaps = [abs(_value(solution) - _value(other)) for other in found]
+        better = _value(solution) > max(map(_value, found))
+        if (solution.stationary or better) and min(gaps) > 10 * tol * problem.settings.unit:
+            found.append(solution)
+        if count >= _RESTARTS and len(found) == 1:
+            break
+    return sorted(found, key=_value, reverse=True)
+
+
+def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
+    likelihood = problem.likelihood
+
+    def doubtful(solution: Solution) -> bool:
+        risky = not likelihood.cdf.log_concave or likelihood.predictor.n_stereotype > 0
+        has_slopes = likelihood.predictor.columns[-1].stop > 0
+        return (
+            restart and has_slopes and not likelihood.concave and (risky or solution.met_curvature)
+        )
+
+    pilot = problem.pilot(len(problem.source) // 16) if problem.large else None
+    best = None
+    if pilot is not None and (rough := _first_climb(pilot)).stationary:
+        best = problem.climb(rough.point.params, rough.inverse)
+    if best is None or not best.stationary:
+        best = max(filter(None, [best, _first_climb(problem)]), key=_value)
+    if not doubtful(best):
+        return best
+    small = problem.pilot(_RESTART_ROWS)
+    if small is None:
+        rivals = _local_maxima(problem, best)[:1]
+        rivals = [] if rivals[0] is best else rivals
+    else:
+        own = small.climb(best.point.params)
+        rivals = [rival for rival in _local_maxima(small, own)[:3] if rival is not own]
+    return max([best, *(problem.climb(rival.point.params) for rival in rivals)], key=_value)
+
+
+def with_shape_fixed(problem: Problem, cdf: Cdf) -> Problem:
+    """Return the problem without its last parameter, the shape of the cdf."""
+    predictor = replace(problem.likelihood.predictor, n_shape=0)
+    return replace(problem, likelihood=replace(problem.likelihood, cdf=cdf, predictor=predictor))
+
+
+def _with_student_tails(problem: Problem, restart: bool) -> Solution:
+    """Walk from the normal limit to heavier tails, then estimate everything from the best stop."""
+    normal = _with_fixed_cdf(with_shape_fixed(problem, Normal()), restart)
+    start, df = normal.point.params, 1000.0
+    value = with_shape_fixed(problem, Student(df)).evaluate(start).value
+    latest = start
+    for heavier in _STUDENT_GRID:
+        fixed = with_shape_fixed(problem, Student(heavier))
+        if heavier == 1 and not problem.large:
+            point = _with_fixed_cdf(fixed, restart).point
+        else:
+            point = fixed.climb(latest, tol=0.1, maxiter=1 if problem.large else 10).point
+        latest = point.params
+        if point.value > value:
+            start, df, value = latest, heavier, point.value
+        elif problem.large:
+            break
+    if value <= _value(normal) + 1e-8:
+        return normal._replace(
+            point=normal.point._replace(params=np.append(normal.point.params, NORMAL_LIMIT))
+        )
+    return problem.climb(np.append(start, math.log(df)))
+
+
+def global_maximum(problem: Problem, restart: bool = True) -> Solution:
+    """Return the best solution found. At the normal limit, its derivatives omit the shape."""
+    search = _with_student_tails if problem.likelihood.predictor.n_shape else _with_fixed_cdf
+    return search(problem, restart)

@@ -1,0 +1,124 @@
+"""The columns of X: chosen on the training rows, and built again on any table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy
+
+from catglm.core import Array
+from catglm.formula import limits
+from catglm.formula.columns import Table
+from catglm.formula.factors import Factor
+from catglm.formula.parser import Term
+from catglm.formula.patsy_internals import pick_contrasts_for_term
+
+
+class Part(NamedTuple):
+    """One column of one factor. `full` picks a categorical factor's coding."""
+
+    factor: str
+    column: int
+    full: bool = False
+
+
+class Regressor(NamedTuple):
+    """A column of X: the product of its parts. `term` holds the codes of its term's factors."""
+
+    name: str
+    term: tuple[str, ...]
+    effect: str
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """The factors of a model, by their code."""
+
+    factors: dict[str, Factor]
+
+    def _choices(self, code: str, full: bool) -> list[tuple[str, Part]]:
+        factor = self.factors[code]
+        if not factor.width:
+            suffixes = factor.coding(full).suffixes
+        else:
+            suffixes = [f"[{i}]" for i in range(factor.width)] if factor.width > 1 else [""]
+        return [(code + suffix, Part(code, i, full)) for i, suffix in enumerate(suffixes)]
+
+    def regressors(self, terms: Sequence[Term], default_effect: str) -> list[Regressor]:
+        """Code all terms together, beside an intercept, with patsy's contrasts, names and order."""
+        numeric = {code for code, factor in self.factors.items() if factor.width}
+        by_numeric_part: dict[frozenset[str], list[Term]] = defaultdict(
+            list, {frozenset(): [Term(())]}
+        )
+        for term in terms:
+            by_numeric_part[frozenset(f.code for f in term.factors if f.code in numeric)].append(
+                term
+            )
+        regressors: list[Regressor] = []
+        for group in by_numeric_part.values():
+            spanned: set[Any] = set()
+            for term in sorted(group, key=lambda term: len(term.factors)):
+                codes = tuple(factor.code for factor in term.factors)
+                for fullness in pick_contrasts_for_term(patsy.Term(codes), numeric, spanned):
+                    used = [code for code in codes if code in numeric or code in fullness]
+                    choices = [self._choices(code, fullness.get(code, False)) for code in used]
+                    if len(regressors) + math.prod(map(len, choices)) > limits.PARAMETERS:
+                        raise ValueError(
+                            f"The term {term.name} takes the model past {limits.PARAMETERS:,} "
+                            "columns. Is an ID column or a measurement used as a factor?"
+                        )
+                    for backwards in itertools.product(*reversed(choices)) if used else ():
+                        names, parts = zip(*reversed(backwards))
+                        regressors.append(
+                            Regressor(":".join(names), codes, term.effect or default_effect, parts)
+                        )
+        return regressors
+
+    def variables(self, regressors: Iterable[Regressor]) -> list[str]:
+        """List the columns of the data that these regressors read."""
+        codes = dict.fromkeys(part.factor for regressor in regressors for part in regressor.parts)
+        return list(dict.fromkeys(name for code in codes for name in self.factors[code].variables))
+
+    def all_variables(self) -> list[str]:
+        """List the columns of the data that any factor reads."""
+        return list(
+            dict.fromkeys(
+                name for factor in self.factors.values() for name in factor.program.variables
+            )
+        )
+
+    def encode(self, table: Table, regressors: Sequence[Regressor]) -> Array:
+        """Return X transposed, (p, n)."""
+        x = np.empty((len(regressors), len(table)))
+        last_use = {
+            part.factor: i for i, regressor in enumerate(regressors) for part in regressor.parts
+        }
+        values: dict[str, Array] = {}
+        for index, regressor in enumerate(regressors if len(table) else ()):
+            for position, (code, column, full) in enumerate(regressor.parts):
+                factor = self.factors[code]
+                if code not in values:
+                    values[code] = factor.values(table)
+                part = values.pop(code) if last_use[code] == index else values[code]
+                if not factor.width:
+                    part = factor.codings[full].matrix[:, column].take(part)
+                elif part.ndim > 1:
+                    part = part[:, column]
+                with np.errstate(all="ignore"):
+                    x[index] = x[index] * part if position else part
+        if x.size and not -1e150 < x.min() <= x.max() < 1e150:
+            bad = ~(np.abs(x) < 1e150)
+            index = int(bad.any(axis=1).argmax())
+            raise ValueError(
+                f"The term {':'.join(regressors[index].term)} is infinite, or too large to square, "
+                f"at {bad[index].sum():,} rows (a log of 0? a division by 0?). Change the term, "
+                "or filter those rows out."
+            )
+        return x

@@ -1,0 +1,287 @@
+"""Compile a formula's Python code, so that it reads only named columns and remembered values."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.formula.columns import Coded, Column, Table, as_series, clean
+from catglm.formula.parser import Expression, FormulaError
+from catglm.formula.scope import Scope
+
+_R_SPELLINGS = {
+    "factor": "Write C(x) for a factor.",
+    "offset": "Pass offset= instead.",
+    "cbind": "Join count columns with '+', as in 'a + b + c ~ x'.",
+    "poly": "Write x + I(x**2), or bs(x, df=3).",
+    "ns": "Write cr(x, df=3, constraints='center').",
+    "rcs": "Write cr(x, df=3, constraints='center').",
+}
+
+
+def _is_call_to(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name and bool(node.args)
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Replace columns by slots, and stateful calls by calls on objects that can learn."""
+
+    def __init__(self, expression: Expression, scope: Scope, root: ast.AST) -> None:
+        self.expression, self.scope, self.root = expression, scope, root
+        self.variables: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.transforms: list[Any] = []
+        self.learning: list[ast.expr] = []
+        self.in_keyword = False
+        self.bound = {
+            node.arg if isinstance(node, ast.arg) else node.id
+            for node in ast.walk(root)
+            if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        }  # fmt: skip
+
+    def fail(self, message: str) -> FormulaError:
+        return FormulaError(message, self.expression.origin)
+
+    def slot(self, name: str) -> ast.Name:
+        if name not in self.variables:
+            self.variables.append(name)
+        return ast.Name(f"_column{self.variables.index(name)}", ast.Load())
+
+    def remember(self, name: str, called: bool = False) -> None:
+        try:
+            self.constants[name] = self.scope.constant(name, called)
+        except KeyError:
+            if not called:
+                raise self.fail(self.scope.not_found(name)) from None
+            hint = f"Write np.{name}." if hasattr(np, name) else _R_SPELLINGS.get(name, "")
+            raise self.fail(f"No function is named {name!r}. {hint}".strip()) from None
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self.bound:
+            return node
+        # A list under a keyword, such as knots=, is a constant whatever its length.
+        if self.scope.claim(node.id, data_only=self.in_keyword, required=node is self.root):
+            return self.slot(node.id)
+        if node is self.root:
+            raise self.fail(self.scope.not_found(node.id))
+        self.remember(node.id)
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        outer, self.in_keyword = self.in_keyword, True
+        self.generic_visit(node)
+        self.in_keyword = outer
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> ast.AST:
+        """Read a dotted column name, or a column of a DataFrame in the caller's scope."""
+        text, owner = ast.unparse(node), getattr(node.value, "id", "")
+        if self.scope.claim(text, data_only=True):
+            return self.slot(text)
+        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
+        frame = self.scope.names.get(owner) if owner not in self.scope.data else None
+        if isinstance(frame, pd.DataFrame) and isinstance(key, str) and key in frame:
+            self.scope.add(text, frame[key])
+            return self.slot(text)
+        return self.generic_visit(node)
+
+    visit_Subscript = visit_Attribute
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if _is_call_to(node, "Q") and isinstance(name := getattr(node.args[0], "value", 0), str):
+            if not self.scope.claim(name, required=True):
+                raise self.fail(self.scope.not_found(name))
+            return self.slot(name)
+        if isinstance(node.func, ast.Name) and node.func.id not in self.bound:
+            self.remember(node.func.id, called=True)
+        else:
+            node.func = self.visit(node.func)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        if stateful := getattr(self.function(node.func), "__patsy_stateful_transform__", None):
+            owner = ast.Name(f"_transform{len(self.transforms)}", ast.Load())
+            self.transforms.append(stateful())
+            learn = ast.Attribute(owner, "memorize_chunk", ast.Load())
+            self.learning.append(ast.Call(learn, node.args, node.keywords))
+            node.func = ast.Attribute(owner, "transform", ast.Load())
+        return node
+
+    def function(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Attribute):
+            return getattr(self.function(node.value), node.attr, None)
+        return self.constants.get(getattr(node, "id", ""))
+
+
+@dataclass(eq=False)
+class Program:
+    """An expression, ready to run on tables.
+
+    Attributes
+    ----------
+    source : str or None
+        The rewritten code; None if the value is the one variable itself.
+    forced : bool
+        Whether C() makes it a factor. `contrast` and `levels` are C's other arguments.
+    learning : list of str
+        For each of `transforms`, innermost first, the code that shows it a table.
+    """
+
+    expression: Expression
+    variables: list[str]
+    source: str | None = None
+    constants: dict[str, Any] = field(default_factory=dict)
+    transforms: list[Any] = field(default_factory=list)
+    learning: list[str] = field(default_factory=list)
+    forced: bool = False
+    contrast: Any = None
+    levels: Any = None
+
+    @classmethod
+    def compile(cls, expression: Expression, scope: Scope, with_options: bool = True) -> Program:
+        """Resolve the expression's names, registering its row vectors in `scope`."""
+        if expression.code.isidentifier() and scope.claim(expression.code, required=True):
+            return cls(expression, [expression.code])
+        try:
+            node = ast.parse(expression.code, mode="eval").body
+            options: ast.Call | None = None
+            if isinstance(node, ast.Call) and _is_call_to(node, "C"):
+                options, node = node, node.args[0]
+            rewriter = _Rewriter(expression, scope, node)
+            node = rewriter.visit(node)
+            source = None if isinstance(node, ast.Name) else ast.unparse(node)
+        except (SyntaxError, RecursionError, MemoryError, UnicodeError):
+            raise FormulaError(
+                "This is not valid Python. Is a '+' missing? A column name that has spaces or "
+                'symbols, or is a Python keyword, needs Q("the name").',
+                expression.origin,
+            ) from None
+        if not rewriter.variables:
+            raise FormulaError(
+                "This uses no column, nor any variable with a value for each row.",
+                expression.origin,
+            )
+        learning = [ast.unparse(call) for call in rewriter.learning]
+        program = cls(
+            expression,
+            rewriter.variables,
+            source,
+            rewriter.constants,
+            rewriter.transforms,
+            learning,
+            options is not None,
+        )
+        if options is not None and with_options and (options.args[1:] or options.keywords):
+            program._read_options(options, scope)
+        return program
+
+    def _read_options(self, call: ast.Call, scope: Scope) -> None:
+        call.args[0] = ast.Constant(None)
+        names = {}
+        for node in ast.walk(call):
+            if isinstance(node, ast.Name):
+                try:
+                    names[node.id] = scope.constant(node.id)
+                except KeyError:
+                    raise FormulaError(
+                        f"Nothing is named {node.id!r}.", self.expression.origin
+                    ) from None
+        names["C"] = lambda _, contrast=None, levels=None: (contrast, levels)
+        self.contrast, self.levels = self._run(ast.unparse(call), names)
+
+    def _run(self, source: str, names: dict[str, Any]) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return eval(source, names)
+        except Exception as error:
+            message = f"{self.expression.code} failed: {type(error).__name__}: {error}"
+            if "outermost knots" in str(error):
+                message = (
+                    f"{self.expression.code} has values outside the range that its spline was "
+                    "fitted on. Refit with lower_bound= and upper_bound= in bs(), or use cr()."
+                )
+            raise FormulaError(message, self.expression.origin) from error
+
+    def _names(self, table: Table, transforms: list[Any]) -> dict[str, Any]:
+        names = {**self.constants, **{f"_transform{i}": t for i, t in enumerate(transforms)}}
+        for position, variable in enumerate(self.variables):
+            column = table.columns[variable]
+            # Integer arithmetic overflows silently. Inside C(), whole numbers are labels.
+            if not (isinstance(column, Coded) or self.forced) and column.dtype.kind == "i":
+                column = column.astype(float)
+            names[f"_column{position}"] = as_series(column)
+        return names
+
+    def teach(self, position: int, learned: dict[str, Any], table: Table) -> dict[str, Any]:
+        """Return what the transform at `position` knows after it has also seen this table."""
+        transform = type(self.transforms[position])()
+        # A copy, so that a task that is run twice counts its rows once.
+        vars(transform).update(copy.deepcopy(learned))
+        if len(table):
+            self._run(
+                self.learning[position],
+                self._names(table, [*self.transforms[:position], transform]),
+            )
+        return vars(transform)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # patsy's objects refuse to be pickled, and workers need them.
+        transforms = [(type(transform), vars(transform)) for transform in self.transforms]
+        return {**vars(self), "transforms": transforms, "contrast": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, transforms=[kind() for kind, _ in state["transforms"]])
+        for transform, (_, learned) in zip(self.transforms, state["transforms"]):
+            vars(transform).update(learned)
+
+    def evaluate(self, table: Table) -> Column:
+        """Return the expression's value on each row."""
+        if self.source is None:
+            return table.columns[self.variables[0]]
+        if table.memo is not None and self in table.memo:
+            return table.memo[self]
+        code, value = (
+            self.expression.code,
+            self._run(self.source, self._names(table, self.transforms)),
+        )
+        if np.ndim(value) == 0 or len(value) != len(table):
+            raise FormulaError(
+                f"{code} does not give one value for each row.", self.expression.origin
+            )
+        column, missing = clean(value, code)
+        if missing is not None:
+            raise FormulaError(
+                f"{code} is undefined (NaN) at {missing.sum():,} rows, although its variables are "
+                "not missing there. Change the term, or filter those rows out.",
+                self.expression.origin,
+            )
+        if table.memo is not None:
+            table.memo[self] = column
+        return column
+
+    def is_row_wise(self, table: Table) -> bool:
+        """Tell whether a row's value is the same alone, which fails for I(x - x.mean())."""
+        if self.source is None or len(table) < 2:
+            return True
+        whole = self.evaluate(table)
+        ranks = whole.codes if isinstance(whole, Coded) else whole.reshape(len(whole), -1)[:, 0]
+        for row in (int(ranks.argmin()), int(ranks.argmax())):
+            try:
+                alone, within = self.evaluate(table.take(slice(row, row + 1))), whole[row : row + 1]
+            except FormulaError:
+                return False
+            if isinstance(alone, Coded) and isinstance(within, Coded):
+                same = alone.present() == within.present()
+            elif (
+                isinstance(alone, Coded) or isinstance(within, Coded) or alone.shape != within.shape
+            ):
+                same = False
+            else:
+                same = np.array_equal(alone, within) or np.allclose(alone, within, 1e-9, 1e-12)
+            if not same:
+                return False
+        return True

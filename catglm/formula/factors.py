@@ -1,0 +1,171 @@
+"""One factor of a formula: what it learns from the training rows, and its values on any rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from patsy import PatsyError, Treatment
+
+from catglm.core import Array
+from catglm.formula import limits
+from catglm.formula.columns import Coded, Table, as_coded, sort_labels
+from catglm.formula.expressions import Program
+from catglm.formula.labels import refuse_numbers_as_text, warn_of_lookalikes
+from catglm.formula.parser import FormulaError
+from catglm.formula.patsy_internals import code_contrast_matrix
+from catglm.messages import listing
+
+
+class Sighting(NamedTuple):
+    """What one table shows of a factor: its width if numeric, else the levels."""
+
+    width: int = 0
+    present: tuple[Any, ...] = ()
+    declared: tuple[Any, ...] | None = None
+    row_wise: bool = True
+
+
+class Coding(NamedTuple):
+    """A contrast matrix (levels, columns), and the suffix of each column's name."""
+
+    matrix: Array
+    suffixes: list[str]
+
+
+def sight(program: Program, table: Table) -> Sighting:
+    """Evaluate a factor, and note its kind."""
+    column, code, row_wise = (
+        program.evaluate(table),
+        program.expression.code,
+        program.is_row_wise(table),
+    )
+    if not isinstance(column, Coded):
+        if column.dtype.kind in "mM" and not program.forced:
+            days = (
+                f"{code}" if column.dtype.kind == "m" else f"({code} - np.datetime64('2020-01-01'))"
+            )
+            raise FormulaError(
+                f"{code} holds dates or durations. Convert it to a number in the unit that you "
+                f"mean, as in I({days}.dt.days).",
+                program.expression.origin,
+            )
+        if not program.forced and column.dtype.kind != "b":
+            return Sighting(1 if column.ndim == 1 else column.shape[1], row_wise=row_wise)
+        if column.ndim > 1:
+            raise FormulaError(
+                f"{code} has several columns, so it cannot be a factor.", program.expression.origin
+            )
+    coded = as_coded(column)
+    return Sighting(0, tuple(coded.present()), coded.levels if coded.declared else None, row_wise)
+
+
+def merge_levels(sightings: list[Sighting]) -> tuple[list[Any], tuple[Any, ...] | None]:
+    """Return the levels that occur in any table, in order, and the declared levels if all agree."""
+    present = {level for sighting in sightings for level in sighting.present}
+    declared = sightings[0].declared
+    if declared is None or any(sighting.declared != declared for sighting in sightings):
+        return sort_labels(present), None
+    return [level for level in declared if level in present], declared
+
+
+@dataclass(eq=False)
+class Factor:
+    """A numeric factor has a `width`; a categorical one has `levels`, and `codings` by fullness.
+
+    A `frozen` factor depends on all the rows at once. It is read from a column named by its code,
+    which only the training table has.
+    """
+
+    program: Program
+    width: int = 0
+    levels: tuple[Any, ...] = ()
+    codings: dict[bool, Coding] = field(default_factory=dict)
+    frozen: bool = False
+
+    @property
+    def code(self) -> str:
+        """The factor as the formula spells it."""
+        return self.program.expression.code
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns that it reads."""
+        return [self.code] if self.frozen else self.program.variables
+
+    def learn_levels(self, sightings: list[Sighting], n_observations: float) -> None:
+        """Settle the kind and the levels, from what each part of the data shows."""
+        program = self.program
+        self.frozen = not all(sighting.row_wise for sighting in sightings)
+        self.width = max(sighting.width for sighting in sightings)
+        if self.width:
+            return
+        levels, declared = merge_levels(sightings)
+        if declared is None and not program.forced:
+            refuse_numbers_as_text(self.code, levels)
+        if len(levels) > min(limits.PARAMETERS, max(100, 0.9 * n_observations)):
+            raise ValueError(
+                f"{self.code} has {len(levels):,} levels in {n_observations:,.0f} observations "
+                f"(the limit is {limits.PARAMETERS:,} levels, and fewer than one a row). Is it an "
+                "ID column, or a measurement? Drop it, or use it as cluster groups."
+            )
+        if program.levels is not None:
+            if unknown := set(levels).difference(program.levels):
+                raise FormulaError(
+                    f"levels= lacks {listing(sort_labels(unknown))}.", program.expression.origin
+                )
+            levels = [level for level in program.levels if level in set(levels)]
+        elif declared is None:
+            warn_of_lookalikes(self.code, levels)
+        self.levels = tuple(levels)
+
+    def coding(self, full: bool) -> Coding:
+        """Return the contrasts: `full` if no other term spans the factor's mean."""
+        if full not in self.codings:
+            # One level gives a constant column, which is then reported as aliased.
+            spans_mean = full or len(self.levels) == 1
+            try:
+                coded = code_contrast_matrix(
+                    spans_mean, list(self.levels), self.program.contrast, Treatment
+                )
+                if len(coded.matrix) != len(self.levels):
+                    raise ValueError(f"it has {len(coded.matrix)} rows")
+            except (PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
+                raise FormulaError(
+                    f"The contrast does not suit the levels {listing(self.levels)}: {error}.",
+                    self.program.expression.origin,
+                ) from None
+            self.codings[full] = Coding(coded.matrix.astype(float), list(coded.column_suffixes))
+        return self.codings[full]
+
+    def values(self, table: Table) -> Array:
+        """Return numbers (n,) or (n, width), or each row's position in the levels."""
+        column = table.columns[self.code] if self.frozen else self.program.evaluate(table)
+        if not self.width:
+            codes, unknown = as_coded(column).recode(self.levels)
+            if unknown:
+                raise ValueError(
+                    f"{self.code} has levels that the fit never saw: {listing(unknown)}. Its "
+                    f"levels are {listing(self.levels)}."
+                )
+            return codes
+        if isinstance(column, Coded) or column.dtype.kind in "mM" or column[:1].size != self.width:
+            raise ValueError(
+                f"{self.code} held {'numbers' if self.width == 1 else f'{self.width} columns of numbers'} "
+                "in the fit, but does not here. Convert it, for example with pd.to_numeric."
+            )
+        return column
+
+
+def learn_transforms(program: Program, fold: Any) -> None:
+    """Show the training tables to each stateful transform, innermost first."""
+    for position, transform in enumerate(program.transforms):
+        vars(transform).update(fold(partial(program.teach, position), vars(transform)))
+        try:
+            transform.memorize_finish()
+        except (TypeError, ValueError) as error:
+            raise FormulaError(
+                f"{program.expression.code} failed: {error}", program.expression.origin
+            ) from error

@@ -1,0 +1,98 @@
+"""Read the columns that a fitted model needs from new data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.formula.columns import Table
+from catglm.formula.encoder import Encoder
+from catglm.formula.gathering import any_missing
+from catglm.formula.scope import Scope, is_vector, open_scope
+
+OFFSET = "(offset)"
+
+
+class NewRows(NamedTuple):
+    """The complete rows of some data, with their positions among all of `index`."""
+
+    table: Table
+    index: pd.Index
+    complete: Array | None = None
+
+    def spread(self, values: Array) -> Array:
+        """Put the complete rows' values (..., n) in their places, with NaN for the others."""
+        if self.complete is None:
+            return values
+        result = np.full((*values.shape[:-1], len(self.index)), np.nan)
+        result[..., self.complete] = values
+        return result
+
+
+def array_frame(exog: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """Label an array's columns, by `names` or as x1, x2, ... A DataFrame keeps its own labels."""
+    if hasattr(exog, "to_pandas"):
+        exog = exog.to_pandas()
+    if isinstance(exog, pd.Series):
+        exog = exog.to_frame(exog.name or (names or ["x1"])[0])
+    if isinstance(exog, pd.DataFrame):
+        if all(isinstance(name, str) for name in exog.columns):
+            return exog
+        return exog.set_axis([str(name) for name in exog.columns], axis=1)
+    exog = np.asarray(exog)
+    if exog.ndim == 1:
+        exog = exog[None] if names is not None and len(names) > 1 else exog[:, None]
+    if exog.ndim != 2 or (names is not None and exog.shape[1] != len(names)):
+        wanted = "columns" if names is None else f"{len(names)} columns"
+        raise ValueError(f"exog must be rows by {wanted}, but its shape is {exog.shape}.")
+    return pd.DataFrame(
+        exog, columns=names or [f"x{i + 1}" for i in range(exog.shape[1])], copy=True
+    )
+
+
+def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None) -> Scope:
+    """Open new data, which may be one row as a Series or a dict of single values."""
+    if isinstance(data, pd.Series) and (
+        array_columns is None or set(array_columns) <= set(data.index)
+    ):
+        data = data.to_frame().T
+    elif isinstance(data, Mapping):
+        size = max((len(value) for value in data.values() if is_vector(value)), default=1)
+        data = {name: value if is_vector(value) else [value] * size for name, value in data.items()}
+    elif array_columns is not None:
+        data = array_frame(data, array_columns)
+    scope = open_scope(data)
+    if offset is not None:
+        scope.add(OFFSET, offset if is_vector(offset) else np.full(scope.n_rows or 1, offset))
+    return scope
+
+
+def claim_all(scope: Scope, names: Iterable[str], encoder: Encoder) -> None:
+    """Register columns that must be in the data. The training data never stand in for them."""
+    for name in names:
+        if scope.claim(name):
+            continue
+        if name == OFFSET:
+            raise ValueError("The fit's offset was a vector. Pass offset= for the new rows too.")
+        if name in encoder.factors and encoder.factors[name].frozen:
+            raise ValueError(
+                f"The value of {name} in one row depends on the other rows, so on new data it "
+                "would mean something else. Use center() or standardize(), or compute it as a "
+                "column before fitting."
+            )
+        raise ValueError(f"The new data lack {name!r}, which the model uses. Add that column.")
+    if scope.n_rows is None:
+        scope.n_rows = max(map(len, scope.data.values()), default=0)
+
+
+def complete_rows(scope: Scope) -> NewRows:
+    """Read the registered columns, and set the incomplete rows aside."""
+    table, missing = scope.read()
+    if not missing:
+        return NewRows(table, scope.row_labels())
+    complete = np.flatnonzero(~any_missing(missing, len(table)))
+    return NewRows(table.take(complete), scope.row_labels(), complete)

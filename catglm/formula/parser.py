@@ -1,0 +1,311 @@
+"""Expand a formula into terms, each with the effect that its wrapper gives it."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import tokenize
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from patsy import Origin, PatsyError
+
+from catglm.formula import limits
+from catglm.formula.patsy_internals import parse_formula, python_tokenize
+
+WRAPPERS = ("global", "local", "stereotype")
+_WRAPPER_CALL = re.compile(rf"({'|'.join(WRAPPERS)})\s*\(")
+_LONE_DOT = re.compile(r"(?<![\w)\]\"'])\.(?!\w)")
+_NO_INTERCEPT = (
+    "A model always has its J-1 intercepts, one for each equation, so '- 1' and '0 +' do not "
+    "apply. Remove this."
+)
+
+
+class FormulaError(PatsyError, ValueError):
+    """A fault in a formula. It prints a caret under the place."""
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Python code in a formula, and where it stands."""
+
+    code: str
+    origin: Origin | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of factors. `effect` is its wrapper, or None."""
+
+    factors: tuple[Expression, ...]
+    effect: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The term as a formula would spell it."""
+        return ":".join(factor.code for factor in self.factors)
+
+    @property
+    def key(self) -> frozenset[Expression]:
+        """What makes two terms the same."""
+        return frozenset(self.factors)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The response's expressions (several for counts, or none) and the terms."""
+
+    text: str
+    response: tuple[Expression, ...]
+    terms: tuple[Term, ...]
+
+
+def quote(name: str) -> str:
+    """Spell a column's name so that a formula reads it."""
+    plain = name.isidentifier() and not keyword.iskeyword(name) and name not in ("inf", "nan")
+    return name if plain else f"Q({name!r})"
+
+
+def _check_tokens(text: str) -> None:
+    """Refuse what patsy would misread or report badly."""
+    depth, previous, before = 0, "", ""
+    opened: list[Origin] = []
+    for _, token, origin in python_tokenize(text):
+        if token == "^":
+            raise FormulaError(
+                "'^' is not a power in Python. Write I(x**2) for a square, or (a + b)**2 for all "
+                "two-way interactions.",
+                origin,
+            )
+        if token in ("(", "[", "{"):
+            opened.append(origin)
+            if (depth := depth + 1) > limits.NESTING:
+                raise FormulaError(f"Brackets nest more than {limits.NESTING} deep.", origin)
+        elif token in (")", "]", "}"):
+            if (depth := depth - 1) < 0:
+                raise FormulaError("This bracket closes nothing.", origin)
+            opened.pop()
+        if token == "|" and previous == "1" and before == "(":
+            raise FormulaError(
+                "catglm has no random effects. For grouped rows, use cov_type='cluster'.", origin
+            )
+        before, previous = previous, token
+    if opened:
+        raise FormulaError("This bracket is never closed.", opened[-1])
+
+
+def _unclosed_bracket(text: str) -> Origin:
+    opened = []
+    for position, character in enumerate(text):
+        if character in "([{":
+            opened.append(position)
+        elif character in ")]}" and opened:
+            opened.pop()
+    return Origin(text, opened[-1], opened[-1] + 1) if opened else Origin(text, 0, len(text))
+
+
+class _Expander:
+    """The algebra of terms, on patsy's parse tree. `shift` places a wrapper's inside in the text."""
+
+    def __init__(self, text: str, others: Sequence[str], shift: int = 0) -> None:
+        self.text, self.others, self.shift = text, others, shift
+
+    def origin(self, node: Any) -> Origin:
+        return Origin(self.text, node.origin.start + self.shift, node.origin.end + self.shift)
+
+    def parse(self, start: int, end: int) -> Any:
+        try:
+            return parse_formula(self.text[start:end])
+        except PatsyError as error:
+            place = self.origin(error) if error.origin else Origin(self.text, start, end)
+            raise FormulaError(error.message, place) from None
+
+    def merge(self, into: dict[Any, Term], terms: Iterable[Term], node: Any) -> dict[Any, Term]:
+        for term in terms:
+            known = into.setdefault(term.key, term)
+            if term.effect and known.effect not in (None, term.effect):
+                raise FormulaError(
+                    f"The term {term.name} is both {known.effect} and {term.effect}. Keep one.",
+                    self.origin(node),
+                )
+            if term.effect:
+                into[term.key] = replace(known, effect=term.effect)
+            if len(into) > limits.PARAMETERS or len(term.factors) > limits.INTERACTION_ORDER:
+                raise FormulaError(
+                    f"This expands past {limits.PARAMETERS:,} terms, or past interactions of "
+                    f"{limits.INTERACTION_ORDER} factors. Limit the order, as in (a + b + c)**2.",
+                    self.origin(node),
+                )
+        return into
+
+    def product(self, terms: Sequence[Term], node: Any) -> Term:
+        effects = sorted({term.effect for term in terms if term.effect})
+        if len(effects) > 1:
+            raise FormulaError(
+                f"This interaction is both {effects[0]} and {effects[1]}. Put it inside one "
+                f"wrapper, such as {effects[0]}(a:b).",
+                self.origin(node),
+            )
+        factors = dict.fromkeys(factor for term in terms for factor in term.factors)
+        return Term(tuple(factors), effects[0] if effects else None)
+
+    def cross(self, left: Sequence[Term], right: Sequence[Term], node: Any) -> list[Term]:
+        if not left or not right:
+            raise FormulaError("An intercept cannot interact with a term.", self.origin(node))
+        products = (self.product((a, b), node) for a in left for b in right)
+        return list(self.merge({}, products, node).values())
+
+    def power(self, terms: list[Term], node: Any) -> list[Term]:
+        exponent = node.args[1].token.extra if not node.args[1].args else ""
+        if len(terms) == 1:
+            raise FormulaError(
+                f"In a formula '**' crosses terms, so this would be {terms[0].name} alone. For a "
+                f"power, write I({terms[0].name}**{exponent or 2}).",
+                self.origin(node),
+            )
+        if not (exponent.isdecimal() and int(exponent) > 0):
+            raise FormulaError("'**' needs a positive whole number.", self.origin(node.args[1]))
+        crossed, result = terms, list(terms)
+        for _ in range(min(int(exponent), len(terms)) - 1):
+            crossed = self.cross(terms, crossed, node)
+            result += crossed
+        return result
+
+    def expand(self, node: Any) -> list[Term]:
+        # A sum nests to the left, once for each term, so walk that side in a loop.
+        chain = []
+        while len(node.args) == 2 and node.type != "~":
+            chain.append(node)
+            node = node.args[0]
+        terms = self.merge({}, self.leaf(node), node)
+        for node in reversed(chain):
+            operand = node.args[1]
+            if node.type == "-":
+                if operand.type == "ONE":
+                    raise FormulaError(_NO_INTERCEPT, self.origin(operand))
+                for term in self.expand(operand):
+                    terms.pop(term.key, None)
+            elif node.type == "+":
+                self.merge(terms, self.expand(operand), operand)
+            else:
+                terms = self.merge({}, self.combine(list(terms.values()), node), node)
+        return list(terms.values())
+
+    def combine(self, left: list[Term], node: Any) -> list[Term]:
+        if node.type == "**":
+            return self.power(left, node)
+        right = self.expand(node.args[1])
+        if node.type == "/":
+            return left + self.cross([self.product(left, node)] if left else [], right, node)
+        return (left + right if node.type == "*" else []) + self.cross(left, right, node)
+
+    def leaf(self, node: Any) -> list[Term]:
+        while node.type == "+":
+            node = node.args[0]
+            if len(node.args) == 2:
+                return self.expand(node)
+        if node.type == "ONE":
+            return []
+        if node.type == "ZERO" or (node.type == "-" and node.args[0].type == "ONE"):
+            raise FormulaError(_NO_INTERCEPT, self.origin(node))
+        if node.type != "PYTHON_EXPR":
+            reason = (
+                "'~' may appear once only." if node.type == "~" else "Put arithmetic in I(...)."
+            )
+            raise FormulaError(f"This is not a term. {reason}", self.origin(node))
+        origin, code = self.origin(node.token), node.token.extra
+        if code == ".":
+            if not self.others:
+                raise FormulaError(
+                    "'.' stands for the other columns of `data`: it has none.", origin
+                )
+            return [Term((Expression(quote(name), origin),)) for name in self.others]
+        if _WRAPPER_CALL.search(code) and (terms := self.wrapper(origin)) is not None:
+            return terms
+        return [Term((Expression(code, origin),))]
+
+    def wrapper(self, origin: Origin) -> list[Term] | None:
+        tokens = [
+            (token, at.start + origin.start)
+            for _, token, at in python_tokenize(origin.relevant_code())
+        ]
+        words = [token for token, _ in tokens]
+        calls = [
+            i for i, word in enumerate(words[:-1])
+            if word in WRAPPERS and words[i + 1] == "(" and (i == 0 or words[i - 1] != ".")
+        ]  # fmt: skip
+        if not calls:
+            return None
+        effect, depth, start = words[calls[0]], 0, tokens[1][1] + 1
+        for index, word in enumerate(words[1:], start=1):
+            depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
+            if calls[0] or (depth == 0 and index < len(words) - 1):
+                raise FormulaError(
+                    f"{effect}() must wrap whole terms, as in {effect}(np.log(x)).", origin
+                )
+            if depth == 1 and word == ",":
+                raise FormulaError(f"Join the terms in {effect}() with '+', not commas.", origin)
+        if "~" in words[2:3] or len(words) == 3:
+            raise FormulaError(f"{effect}() needs terms, such as {effect}(a + b).", origin)
+        inner = _Expander(self.text, self.others, start)
+        tree = inner.parse(start, tokens[-1][1])
+        terms = inner.expand(tree.args[0] if len(tree.args) == 1 else tree)
+        return [inner.product((term, Term((), effect)), tree) for term in terms]
+
+
+def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
+    parts = []
+    while node.type == "+" and len(node.args) == 2:
+        parts.append(node.args[1])
+        node = node.args[0]
+    parts = [node, *reversed(parts)]
+    for part in parts:
+        if part.type != "PYTHON_EXPR" or _WRAPPER_CALL.match(part.token.extra):
+            raise FormulaError(
+                "The left side must be the response, or count columns joined by '+'.",
+                expander.origin(part),
+            )
+    return tuple(Expression(part.token.extra, expander.origin(part.token)) for part in parts)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, others: tuple[str, ...]) -> Formula:
+    try:
+        _check_tokens(text)
+    except PatsyError as error:
+        raise FormulaError(error.message, error.origin) from None
+    except (tokenize.TokenError, SyntaxError, AssertionError, ValueError, SystemError):
+        raise FormulaError(
+            "A bracket or quote is unmatched, or a character is out of place.",
+            _unclosed_bracket(text),
+        ) from None
+    expander = _Expander(text, others)
+    tree = expander.parse(0, len(text))
+    response = _response(expander, tree.args[0]) if len(tree.args) == 2 else ()
+    return Formula(text, response, tuple(expander.expand(tree.args[-1])))
+
+
+def parse(text: str, others: Iterable[str] = ()) -> Formula:
+    """Parse a formula, or just its right side. `others` are the columns that '.' stands for."""
+    if not isinstance(text, str):
+        raise TypeError(f"A formula is a string such as 'y ~ x', not a {type(text).__name__}.")
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise ValueError(
+            f"The formula has {len(text):,} characters; the limit is "
+            f"{limits.FORMULA_CHARACTERS:,}. Use '.' to stand for many columns."
+        )
+    text = re.sub(r"\s", " ", text).strip() or "1"
+    return _parse(text, tuple(others) if _LONE_DOT.search(text) else ())
+
+
+def parse_response(text: str) -> tuple[Expression, ...]:
+    """Return the left side of a formula, which must have one."""
+    response = parse(text, ["x"]).response
+    if not response:
+        raise FormulaError(
+            "The formula needs a response, as in 'y ~ x'.", Origin(text, 0, len(text))
+        )
+    return response

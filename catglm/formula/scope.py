@@ -1,0 +1,180 @@
+"""Where a formula's names come from: the data first, then the caller's variables."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+from patsy import EvalEnvironment
+
+from catglm.core import Array
+from catglm.formula.columns import Column, Table, clean
+from catglm.formula.transforms import TRANSFORMS
+from catglm.messages import listing, suggestion
+
+PROVIDED: dict[str, Any] = {
+    **vars(builtins),
+    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
+    **TRANSFORMS,
+    "np": np,
+}
+# From pandas 3, a shallow copy of a frame is safe from later edits to the original.
+_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+def caller_names(eval_env: Any) -> Mapping[str, Any]:
+    """Return the variables of the caller of the public function that calls this."""
+    if isinstance(eval_env, Mapping):
+        return eval_env
+    return EvalEnvironment.capture(eval_env, reference=2).namespace
+
+
+def is_vector(value: Any) -> bool:
+    """Tell whether a value could hold one entry for each row."""
+    if isinstance(value, str | bytes | Mapping | set | type):
+        return False
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+
+
+class Scope:
+    """Collects the row vectors that a model uses, and checks that they line up."""
+
+    def __init__(self, data: Any = None, names: Mapping[str, Any] | None = None) -> None:
+        self.names: Any = {} if names is None else names
+        self.vectors: dict[str, Any] = {}
+        self.constants: dict[str, Any] = {}
+        self.index: pd.Index | None = None
+        self.n_rows: int | None = None
+        if hasattr(data, "to_pandas"):
+            data = data.to_pandas()
+        elif isinstance(data, np.ndarray) and data.dtype.names:
+            data = pd.DataFrame(data)
+        if isinstance(data, pd.DataFrame):
+            data = data.copy(deep=False)
+            self.index, self.n_rows = data.index, len(data)
+        elif not (data is None or isinstance(data, Mapping)):
+            raise ValueError(
+                f"data must be a DataFrame or a dict of columns, not a {type(data).__name__}. "
+                "To fit arrays, use CatGLM(endog, exog)."
+            )
+        self.data: Any = {} if data is None else data
+
+    def column_names(self) -> list[str]:
+        """List the columns of the data."""
+        return [name for name in self.data if isinstance(name, str)]
+
+    def constant(self, name: str, called: bool = False) -> Any:
+        """Look up a function or constant. A variable named like a function does not hide it."""
+        for source in (self.names, PROVIDED):
+            if name in source and (callable(source[name]) or not called):
+                value = source[name]
+                mutable = isinstance(value, list | dict | np.ndarray)
+                self.constants[name] = copy.deepcopy(value) if mutable else value
+                return self.constants[name]
+        raise KeyError(name)
+
+    def claim(self, name: str, data_only: bool = False, required: bool = False) -> bool:
+        """Register `name` if it is a column, or a variable with a value for each row."""
+        if name in self.vectors:
+            return True
+        if name in self.data:
+            if isinstance(self.data, pd.DataFrame) and not isinstance(
+                self.data.columns.get_loc(name), int
+            ):
+                raise ValueError(
+                    f"data has several columns named {name!r}. Rename or drop all but one."
+                )
+            self.add(name, self.data[name], own=isinstance(self.data, pd.DataFrame))
+        elif not data_only and name in self.names and is_vector(value := self.names[name]):
+            if required or self.n_rows in (None, len(value)):
+                self.add(name, value)
+        return name in self.vectors
+
+    def add(self, name: str, values: Any, own: bool = False) -> None:
+        """Register a row vector. It is copied unless it is a column of our `own` frame."""
+        if not is_vector(values):
+            raise ValueError(f"{name} must have one value for each row, but is {values!r}.")
+        if self.n_rows is None:
+            self.n_rows = len(values)
+        if len(values) != self.n_rows:
+            raise ValueError(
+                f"{name} has {len(values):,} values, but there are {self.n_rows:,} rows."
+            )
+        if not own and isinstance(values, pd.Series | pd.DataFrame):
+            if self.index is None:
+                self.index = values.index
+            elif not values.index.equals(self.index):
+                raise ValueError(
+                    f"{name} has a different index from the other data, so its rows could be "
+                    "matched by label or by position. Reindex it, or pass its .to_numpy()."
+                )
+        self.vectors[name] = values if own and _COPY_ON_WRITE else copy.copy(values)
+
+    @staticmethod
+    def key_of(option: tuple[str, Any]) -> str:
+        """Return the key under which an option's name and value are registered."""
+        return option[1] if isinstance(option[1], str) else f"({option[0]})"
+
+    def option(self, option: str, value: Any) -> str | None:
+        """Register an option given as a column name or a vector, and return its key."""
+        if value is None:
+            return None
+        if not isinstance(value, str):
+            self.add(f"({option})", value)
+            return f"({option})"
+        if not self.claim(value, required=True):
+            raise ValueError(f"{option}={value!r}: {self.not_found(value)}")
+        return value
+
+    def not_found(self, name: str) -> str:
+        """Say that a name is unknown, and what could be meant."""
+        if not (columns := self.column_names()):
+            return f"No variable is named {name!r}. Pass the DataFrame that holds it as data=."
+        return f"No column is named {name!r}.{suggestion(name, columns)} The columns are {listing(columns)}."
+
+    def read(self, names: Iterable[str] | None = None) -> tuple[Table, dict[str, Array]]:
+        """Clean the registered vectors. Also return the missing rows of those that have any."""
+        columns: dict[str, Column] = {}
+        missing = {}
+        for name in self.vectors if names is None else names:
+            columns[name], mask = clean(self.vectors[name], name)
+            if mask is not None:
+                missing[name] = mask
+        return Table(columns, self.n_rows or 0), missing
+
+    def row_labels(self) -> pd.Index:
+        """Return the index of the rows."""
+        return pd.RangeIndex(self.n_rows or 0) if self.index is None else self.index
+
+    def replay(self) -> Scope:
+        """Return a scope that holds the values seen so far, and not the caller's other variables."""
+        scope = copy.copy(self)
+        scope.names, scope.vectors = dict(self.constants), dict(self.vectors)
+        scope.data = self.data if isinstance(self.data, pd.DataFrame) else dict(self.data)
+        return scope
+
+    def gather(self, gatherer: Any) -> Any:
+        """Read the sample that a `Gatherer` describes."""
+        part = gatherer.clean(self)
+        return gatherer.settle([gatherer.glance(part)])[2](part)
+
+    def require_memory(self, purpose: str) -> None:
+        """Raise a ValueError unless the data are in memory."""
+
+    def apply(self, function: Callable[[Scope], Any]) -> Any:
+        """Compute a frame with a row for each row of the data."""
+        return function(self)
+
+
+# Scopes for data that are not in memory, by the package that defines the data's type.
+SCOPE_TYPES: dict[str, type[Scope]] = {}
+
+
+def open_scope(data: Any, names: Mapping[str, Any] | None = None) -> Scope:
+    """Return the kind of scope that suits the data."""
+    return SCOPE_TYPES.get(type(data).__module__.partition(".")[0], Scope)(data, names)

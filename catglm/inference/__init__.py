@@ -1,0 +1,1 @@
+"""Tools that follow a fit. Each is a function of the small protocol in `protocol`."""

@@ -1,0 +1,212 @@
+"""A printed report: facts, tables and notes, as text, HTML or LaTeX. Labels always stay text."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
+
+_WIDTH = 88
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+)  # fmt: skip
+
+
+class Section(NamedTuple):
+    """Rows of cells under a title.
+
+    `kind` is "facts" (label and value), "table" (a header row first; a row with one cell is a
+    subheading), "notes" (paragraphs) or "drawing" (lines to keep as they are).
+    """
+
+    kind: str
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Format a number to fixed decimals, unless that would hide it."""
+    plain = value == 0 or not np.isfinite(value) or 10.0 ** (1 - digits) <= abs(value) < 1e6
+    return f"{value:.{digits}f}" if plain else f"{value:.{digits - 2}e}"
+
+
+def pvalue_text(value: float) -> str:
+    """Format a p-value."""
+    return "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def estimate_header(alpha: float, label: str = "coef") -> list[str]:
+    """Return the header for `estimate_rows`."""
+    return ["", label, "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+
+
+def estimate_rows(table: pd.DataFrame) -> list[list[str]]:
+    """Format the rows of an estimate table."""
+    return [
+        [
+            str(name),
+            number(value),
+            number(error),
+            f"{z:.2f}",
+            pvalue_text(p),
+            number(low),
+            number(high),
+        ]
+        for name, (value, error, z, p, low, high) in zip(table.index, table.to_numpy())
+    ]
+
+
+def _text_table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+    grouped = any(len(row) == 1 for row in rows)
+    cells = [["  " * grouped + row[0], *row[1:]] if len(row) > 1 else row for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*(row for row in cells if len(row) > 1))]
+    spare = max(width - sum(widths), 0)
+    widths = [size + spare // len(widths) for size in widths]
+    widths[0] += spare % len(widths)
+    for position, row in enumerate(cells):
+        yield (row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:]))).rstrip()
+        if not position:
+            yield "-" * max(width, sum(widths))
+
+
+def _text(section: Section) -> Iterator[str]:
+    if section.title:
+        yield section.title
+    if section.kind == "table":
+        yield from _text_table(section.rows, _WIDTH)
+    elif section.kind == "drawing":
+        yield from (row[0] for row in section.rows)
+    else:
+        indent = max(len(row[0]) + 3 for row in section.rows) if section.kind == "facts" else 0
+        for row in section.rows:
+            first = f"{row[0]}:".ljust(indent) if indent else ""
+            yield textwrap.fill(
+                row[-1],
+                _WIDTH,
+                initial_indent=first,
+                subsequent_indent=" " * (indent or 2),
+                break_on_hyphens=False,
+            )
+
+
+def _html(section: Section) -> str:
+    rows = [
+        [html.escape(cell).replace("$", "<span>$</span>") for cell in row] for row in section.rows
+    ]
+    title = f"<h4>{html.escape(section.title)}</h4>" if section.title else ""
+    if section.kind == "notes":
+        return title + "".join(f"<p>{row[0]}</p>" for row in rows)
+    if section.kind == "drawing":
+        return title + "<pre>" + "\n".join(row[0] for row in rows) + "</pre>"
+    left, lines = ' style="text-align:left"', []
+    for position, row in enumerate(rows):
+        tag = "th" if section.kind == "table" and not position else "td"
+        align = left if section.kind == "facts" else ' style="text-align:right"'
+        first = (
+            f'<th colspan="{len(rows[0])}"{left}><em>{row[0]}</em></th>'
+            if len(row) == 1
+            else f"<td{left}>{row[0]}</td>"
+        )
+        lines.append(
+            f"<tr>{first}{''.join(f'<{tag}{align}>{cell}</{tag}>' for cell in row[1:])}</tr>"
+        )
+    return title + "<table>\n" + "\n".join(lines) + "\n</table>"
+
+
+def _latex(section: Section) -> str:
+    rows = [[cell.translate(_LATEX) for cell in row] for row in section.rows]
+    title = f"\\noindent\\textbf{{{section.title.translate(_LATEX)}}}\n\n" if section.title else ""
+    if section.kind == "notes":
+        return title + "\n\n".join(f"\\noindent {row[0]}" for row in rows)
+    if section.kind == "drawing":
+        rows = [[f"\\texttt{{{row[0].replace(' ', '~')}}}"] for row in rows]
+    count = len(rows[0])
+    lines = [
+        (
+            " & ".join(row)
+            if len(row) == count
+            else f"\\multicolumn{{{count}}}{{l}}{{\\emph{{{row[0]}}}}}"
+        )
+        + r" \\"
+        for row in rows
+    ]
+    if section.kind == "table":
+        lines = [r"\hline", lines[0], r"\hline", *lines[1:], r"\hline"]
+    columns = r"lp{0.7\linewidth}" if section.kind == "facts" else "l" + "r" * (count - 1)
+    return "\n".join(
+        [f"{title}\\noindent\\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"]
+    )
+
+
+class Report(Summary):
+    """A statsmodels summary that prints as text, and displays as HTML in notebooks.
+
+    Attributes
+    ----------
+    tables : list
+        The facts and tables, as SimpleTables, or as DataFrames from `summary2`.
+    """
+
+    def __init__(
+        self, title: str, sections: Sequence[Section], tables: list[Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.title, self.sections = title, [section for section in sections if section.rows]
+        self.tables = tables or [
+            SimpleTable([row for row in section.rows if len(row) > 1])
+            for section in self.sections
+            if section.kind in ("facts", "table")
+        ]
+
+    def as_text(self) -> str:
+        """Return plain text."""
+        lines = [self.title.center(_WIDTH).rstrip()]
+        for section in self.sections:
+            lines += [("=" if section.title or len(lines) == 1 else "-") * _WIDTH, *_text(section)]
+        return "\n".join([*lines, "=" * _WIDTH])
+
+    def as_html(self) -> str:
+        """Return an HTML fragment."""
+        return "\n".join(
+            [f"<div><h3>{html.escape(self.title)}</h3>", *map(_html, self.sections), "</div>"]
+        )
+
+    def as_latex(self) -> str:
+        """Return a LaTeX fragment that needs no packages."""
+        title = f"\\noindent\\textbf{{{self.title.translate(_LATEX)}}}"
+        return "\n\n\\medskip\n".join([title, *map(_latex, self.sections)])
+
+    def as_csv(self) -> str:
+        """Return comma-separated values."""
+        return pd.DataFrame([row for section in self.sections for row in section.rows]).to_csv(
+            header=False, index=False
+        )
+
+    def add_extra_txt(self, etext: Sequence[str]) -> None:
+        """Add notes at the end."""
+        self.sections.append(Section("notes", [[text] for text in etext]))
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+
+class Reportable:
+    """An object that prints and displays as its summary."""
+
+    def summary(self) -> Report:
+        """Return the report."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

@@ -1,0 +1,214 @@
+"""Simulated responses, and the bootstrap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.formula.sample import Observations
+from catglm.inference.prediction import (
+    category_index,
+    probabilities,
+    rows_to_predict,
+    warn_of_crossing,
+)
+from catglm.inference.progress import progress_bar
+from catglm.inference.protocol import Fit
+from catglm.inference.report import Report, Reportable, Section, number
+from catglm.inference.sandwich import check_strata, cluster_numbers
+from catglm.inference.wald import critical_value
+
+
+def _check_count(name: str, value: int, least: int) -> None:
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def simulate(
+    fit: Fit, new: Any = None, *, draws: int = 1, seed: Any = 0, offset: Any = None
+) -> pd.DataFrame:
+    """Draw responses from the fitted probabilities.
+
+    Parameters
+    ----------
+    new : DataFrame, optional
+        By default, the rows that were fitted.
+    draws : int
+        How many responses to draw for each row.
+    seed : int or numpy.random.Generator
+    offset
+        As for `predict`.
+
+    Returns
+    -------
+    DataFrame
+        A Categorical column for each draw. For the fitted rows of grouped counts, new counts with
+        the same totals, in columns (draw, category).
+    """
+    _check_count("draws", draws, 1)
+    rows, rng, response = (
+        rows_to_predict(fit, new, offset),
+        np.random.default_rng(seed),
+        fit.specification.response,
+    )
+    values = rows.spread(
+        warn_of_crossing(probabilities(fit.specification, fit.estimate.params, rows.table))
+    )
+    if new is None and response.kind == "counts":
+        totals = fit.sample.in_memory("simulate").by_row().unit_weights().round().astype(int)
+        counts = (
+            pd.DataFrame(
+                rng.multinomial(totals, (values / values.sum(axis=0)).T),
+                rows.index,
+                category_index(response),
+            )
+            for _ in range(draws)
+        )
+        return pd.concat(dict(enumerate(counts)), axis=1)
+    below, dtype = (
+        np.cumsum(values, axis=0)[:-1],
+        pd.CategoricalDtype(category_index(response), response.has_order),
+    )
+    codes = (
+        np.where(np.isnan(values[0]), -1, (below < rng.random(len(rows.index))).sum(axis=0))
+        for _ in range(draws)
+    )
+    return pd.DataFrame(
+        {draw: pd.Categorical.from_codes(part, dtype=dtype) for draw, part in enumerate(codes)},
+        rows.index,
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap(Reportable):
+    """Estimates from resampled data.
+
+    Attributes
+    ----------
+    estimate : Series
+        The values on the original data.
+    replicates : DataFrame
+        A row for each resample that gave finite estimates.
+    n_failed : int
+        Resamples that were separated, lost a category or a column, or did not converge.
+    """
+
+    estimate: pd.Series
+    replicates: pd.DataFrame
+    n_failed: int
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard deviation of the replicates."""
+        return self.replicates.std()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals, in columns 0 and 1."""
+        critical_value(alpha)
+        return self.replicates.quantile([alpha / 2, 1 - alpha / 2]).T.set_axis([0, 1], axis=1)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return a table to read."""
+        table = pd.concat([self.estimate, self.bse, self.conf_int(alpha)], axis=1)
+        rows = [["", "estimate", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]]
+        rows += [
+            [str(name), *map(number, values)] for name, values in zip(table.index, table.to_numpy())
+        ]
+        note = f"Percentile intervals from {len(self.replicates):,} resamples."
+        if self.n_failed:
+            note += f" Another {self.n_failed:,} had no finite estimates and are left out, so the intervals may be too narrow."
+        return Report("Bootstrap", [Section("table", rows), Section("notes", [[note]])])
+
+
+def _resampler(
+    rows: Observations, clustered: bool, rng: np.random.Generator
+) -> Callable[[], Array]:
+    """Return a function that draws new weights for the observations."""
+    weights = rows.unit_weights()
+    if not clustered and rows.provenance.weighting == "frequency":
+        return lambda: rng.multinomial(
+            max(round(weights.sum()), 1), weights / weights.sum()
+        ).astype(float)
+    if not clustered:
+        return lambda: (
+            weights * np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows))
+        )
+    numbers, labels = cluster_numbers(rows)
+    strata = pd.Series(np.arange(len(labels))).groupby(labels.get_level_values(0))
+    check_strata(strata.size())
+
+    def draw() -> Array:
+        # Rao and Wu: drawing one cluster fewer, and scaling up, gives the factor G / (G - 1).
+        multiples = np.empty(len(labels))
+        for members in strata.indices.values():
+            size = len(members)
+            multiples[members] = (
+                rng.multinomial(size - 1, np.full(size, 1 / size)) * size / (size - 1)
+            )
+        return weights * multiples[numbers]
+
+    return draw
+
+
+def bootstrap(
+    fit: Fit,
+    replications: int = 500,
+    *,
+    statistic: Callable[[Any], Any] | None = None,
+    groups: Any = None,
+    strata: Any = None,
+    seed: Any = 0,
+    progress: bool = True,
+) -> Bootstrap:
+    """Refit on resampled rows, or on resampled clusters within strata.
+
+    Parameters
+    ----------
+    replications : int
+    statistic : callable, optional
+        Takes a fit and returns numbers. By default, the parameters.
+    groups, strata : str or vector, optional
+        Clusters to resample, as in `cov_kwds`. By default, those of a clustered fit.
+    seed : int or numpy.random.Generator
+    progress : bool
+        Show a progress bar if this takes a while.
+
+    Returns
+    -------
+    Bootstrap
+    """
+    _check_count("replications", replications, 2)
+    if groups is not None or strata is not None:
+        fit = fit.clustered(groups, strata)
+    rows, clustered = fit.sample.in_memory("The bootstrap"), fit.options.cov_type == "cluster"
+    draw = _resampler(rows, clustered, np.random.default_rng(seed))
+
+    def measure(one: Fit) -> pd.Series:
+        return (
+            pd.Series(one.estimate.params, one.specification.names)
+            if statistic is None
+            else pd.Series(statistic(one), dtype=float)
+        )
+
+    estimate, replicates = measure(fit), []
+    for _ in progress_bar(range(replications), "bootstrap", progress):
+        resample = rows.reweighted(rows.codes, draw())
+        if resample.totals.counts.all():
+            refitted = fit.refit(sample=resample, cov_type="nonrobust")
+            if (
+                refitted.estimate.converged
+                and refitted.specification.names == fit.specification.names
+            ):
+                replicates.append(measure(refitted).to_numpy())
+    if len(replicates) < 2:
+        raise ValueError(
+            "Almost no resample has finite estimates. The data are too sparse for this model; try penalty='jeffreys'."
+        )
+    return Bootstrap(
+        estimate, pd.DataFrame(replicates, columns=estimate.index), replications - len(replicates)
+    )

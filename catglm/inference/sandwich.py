@@ -1,0 +1,124 @@
+"""Robust covariances: the spread of per-row contributions, by row or by cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from catglm.core import Array
+from catglm.core.information import Covariance
+from catglm.core.rows import add, block_slices
+from catglm.core.threads import map_blocks
+from catglm.formula.columns import Coded
+from catglm.formula.sample import GROUPS, STRATA, Observations, Sample
+from catglm.inference.protocol import Structure
+from catglm.messages import listing
+
+Contributions = Callable[[Observations], Array]
+
+
+def _squares(contributions: Contributions, size: int, part: Observations) -> Array:
+    def block_squares(rows: slice) -> Array:
+        block = part.take(rows)
+        values, weights = contributions(block), block.unit_weights()
+        # A frequency weight repeats a row; a sampling weight enlarges it.
+        values *= weights if part.provenance.weighting == "sampling" else np.sqrt(weights)
+        return values @ values.T
+
+    return reduce(add, map_blocks(block_squares, block_slices(len(part), size)))
+
+
+def cluster_numbers(part: Observations) -> tuple[Array, pd.MultiIndex]:
+    """Number the clusters, and give each one's stratum and group. Groups nest in strata."""
+    numbers = part.table.group_numbers(
+        name for name in (STRATA, GROUPS) if name in part.table.columns
+    )
+    first = np.empty(numbers.max(initial=-1) + 1, np.intp)
+    first[numbers] = np.arange(len(part))
+
+    def labels(name: str) -> Array:
+        column = part.table.columns.get(name, np.zeros(len(part)))[first]
+        return (
+            np.array(column.levels, object)[column.codes] if isinstance(column, Coded) else column
+        )
+
+    return numbers, pd.MultiIndex.from_arrays([labels(STRATA), labels(GROUPS)])
+
+
+def _cluster_totals(contributions: Contributions, size: int, part: Observations) -> pd.DataFrame:
+    numbers, labels = cluster_numbers(part)
+
+    def block_totals(rows: slice) -> tuple[Array, Array]:
+        block, (local, clusters) = part.take(rows), pd.factorize(numbers[rows])
+        members = sparse.csc_array(
+            (block.unit_weights(), local, np.arange(len(block) + 1)), (len(clusters), len(block))
+        )
+        return clusters, members @ contributions(block).T
+
+    totals = np.zeros((len(labels), size))
+    for clusters, values in map_blocks(block_totals, block_slices(len(part), size)):
+        totals[clusters] += values
+    return pd.DataFrame(totals, labels, copy=False)
+
+
+def check_strata(sizes: pd.Series) -> None:
+    """Refuse strata that have one cluster, given each stratum's number of clusters."""
+    if sizes.sum() < 2:
+        raise ValueError(
+            "Clustered errors need at least two groups, and these rows are all in one."
+        )
+    if (sizes < 2).any():
+        raise ValueError(
+            f"Only one cluster is in stratum {listing(sizes.index[sizes < 2].unique(), 5)}, so its "
+            "variance cannot be estimated. Merge it with a similar stratum."
+        )
+
+
+def robust_variance(
+    sample: Sample, cov_type: str, contributions: Contributions, size: int
+) -> Array:
+    """Estimate the variance of the weighted total of `contributions`, which gives (size, n)."""
+    if cov_type == "HC0":
+        return sum(sample.map(partial(_squares, contributions, size)))
+    parts = sample.map(partial(_cluster_totals, contributions, size))
+    totals = (
+        parts[0] if len(parts) == 1 else pd.concat(parts).groupby(level=[0, 1], sort=False).sum()
+    )
+    strata = totals.groupby(level=0, sort=False)
+    check_strata(strata.size())
+    sizes = strata[0].transform("size").to_numpy()
+    deviations = (totals.to_numpy() - strata.transform("mean").to_numpy()) * np.sqrt(
+        sizes / (sizes - 1)
+    )[:, None]
+    return deviations.T @ deviations
+
+
+def square_root(matrix: Array) -> Array:
+    """Return L with L L' equal to a positive semi-definite matrix, without its null directions."""
+    scale = np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
+    kept = values > 1e-14 * values.max(initial=0.0)
+    return scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+
+
+def _whitened_scores(
+    structure: Structure, params: Array, root: Array, block: Observations
+) -> Array:
+    return root.T @ structure.row_scores(params, block.table, block.codes)
+
+
+def sandwich(
+    structure: Structure, sample: Sample, params: Array, bread: Covariance, cov_type: str
+) -> Covariance:
+    """Return the robust covariance. The scores are whitened first, so that units do not matter."""
+    root = bread.root
+    if not root.size:
+        return bread
+    meat = robust_variance(
+        sample, cov_type, partial(_whitened_scores, structure, params, root), root.shape[1]
+    )
+    return Covariance(root @ square_root(meat))

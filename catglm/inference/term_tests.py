@@ -1,0 +1,226 @@
+"""Tests by term: is it needed, are its slopes parallel, does it belong in the scale?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.inference.brant import cut_by_cut
+from catglm.inference.likelihood_ratio import caveat
+from catglm.inference.protocol import (
+    SLOPES,
+    Fit,
+    ModelTerm,
+    likelihood_obstacle,
+    require_likelihood,
+)
+from catglm.inference.wald import chi2_pvalue, combination_root, quadratic_form, selector
+from catglm.messages import check_choice
+
+_METHODS = ("lr", "wald", "score")
+Changes = Mapping[ModelTerm, str | None]
+
+
+class _Test(NamedTuple):
+    statistic: float
+    df: int
+    note: str = ""
+
+
+def _settle(fit: Fit, method: str | None, valid: Sequence[str]) -> str:
+    fit.sample.require_rows("A test by term")
+    if method is None:
+        return "wald" if likelihood_obstacle(fit) else "lr"
+    check_choice("method", method, valid)
+    if method == "lr":
+        require_likelihood(fit, "A likelihood ratio test", "method='wald'")
+    if method == "score" and any(part.options.penalty for part in fit.components.values()):
+        raise ValueError("A score test is not valid for a penalized fit. Use method='wald'.")
+    return method
+
+
+def _hypothesis(large: Fit, terms: Collection[ModelTerm], equal: bool) -> Array:
+    """Return combinations that are 0 if each column's coefficients are `equal`, or else all 0."""
+    columns: dict[tuple[str | None, str | None], list[int]] = {}
+    for position, parameter in enumerate(large.specification.parameters):
+        if parameter.model_term in terms:
+            columns.setdefault((parameter.node, parameter.column), []).append(position)
+    blocks = (
+        np.diff(selector(large, positions), int(equal), axis=0) for positions in columns.values()
+    )
+    return np.concatenate([selector(large, []), *blocks])
+
+
+def _quadratic(values: Array, root: Array, note: str = "") -> _Test:
+    statistic, rank = quadratic_form(values, root)
+    if np.isnan(statistic):
+        return _Test(np.nan, rank, "a coefficient diverges (separation); use method='lr'")
+    if rank < len(values):
+        return _Test(np.nan, len(values), "too few clusters or rows to test this many coefficients")
+    return _Test(statistic, rank, note)
+
+
+def _compare(
+    fit: Fit,
+    method: str,
+    smaller: Changes,
+    larger: Changes,
+    terms: Collection[ModelTerm],
+    equal: bool = False,
+) -> _Test:
+    """Test one revision of the fit against another, in which `terms` are the ones in question."""
+
+    def revised(changes: Changes) -> Fit:
+        return fit.refit(changes) if changes else fit
+
+    if method == "lr":
+        small, large = revised(smaller), revised(larger)
+        statistic = max(2 * (large.estimate.loglike - small.estimate.loglike), 0.0)
+        notes = [
+            f"the {size} fit {text}"
+            for size, one in (("smaller", small), ("larger", large))
+            if (text := caveat(one))
+        ]
+        known = small.estimate.stationary and large.estimate.stationary
+        return _Test(
+            statistic if known else np.nan,
+            len(large.estimate.params) - len(small.estimate.params),
+            "; ".join(notes),
+        )
+    if method == "wald":
+        large = revised(larger)
+        params, doubtful = (
+            large.estimate.params,
+            large.estimate.n_binding or not large.estimate.stationary,
+        )
+        note = f"the larger fit {caveat(large)}" if doubtful else ""
+    else:
+        # The score test is the Wald test of one scoring step away from the smaller fit.
+        large, note = (
+            fit.refit(larger, start=revised(smaller), maxiter=0, information="expected"),
+            "",
+        )
+        params = large.estimate.params + large.estimate.covariance.times(large.score())
+    hypothesis = _hypothesis(large, terms, equal)
+    return (
+        _quadratic(hypothesis @ params, combination_root(large, hypothesis), note)
+        if len(hypothesis)
+        else _Test(0.0, 0)
+    )
+
+
+def _table(method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFrame:
+    rows = []
+    for run in tests.values():
+        try:
+            test = run()
+        except ValueError as error:
+            test = _Test(np.nan, 0, str(error))
+        note = test.note or "it adds no parameter to the model" * (test.df == 0)
+        rows.append((test.statistic, test.df, chi2_pvalue(test.statistic, test.df), note))
+    table = pd.DataFrame(
+        rows, pd.Index(list(tests), name="term"), ["statistic", "df", "pvalue", "note"]
+    )
+    table.attrs["method"] = method
+    return table if any(table["note"]) else table.drop(columns="note")
+
+
+def anova(fit: Fit, method: str | None = None) -> pd.DataFrame:
+    """Test each term, after all others except the interactions that contain it (type II).
+
+    Parameters
+    ----------
+    method : {"lr", "wald", "score"}, optional
+        By default "lr", or "wald" for clustered, penalized or sampling-weighted fits.
+
+    Returns
+    -------
+    DataFrame
+        `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
+    """
+    method, terms, tests = _settle(fit, method, _METHODS), fit.specification.terms, {}
+    for term in terms:
+        above: Changes = {other: None for other in terms if other.contains(term)}
+        tests[term.label] = partial(_compare, fit, method, {**above, term: None}, above, [term])
+    return _table(method, tests)
+
+
+def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
+    """Test whether each global term, and then all together, needs a slope in each equation.
+
+    Parameters
+    ----------
+    method : {"lr", "wald", "score", "brant"}, optional
+        By default "lr", or "wald" for clustered, penalized or sampling-weighted fits. "score"
+        needs no refit. "brant" compares binary fits at each cut of a cumulative model.
+
+    Returns
+    -------
+    DataFrame
+        `statistic`, `df` and `pvalue` by term and "overall", and a `note` column if needed.
+    """
+    method = _settle(fit, method, (*_METHODS, "brant"))
+    terms = [
+        term
+        for term in fit.specification.terms
+        if term.effect == "global" and len(fit.components[term.node].equations) > 2
+    ]
+    if not terms:
+        raise ValueError(
+            "parallel_test needs a global term and three or more categories; this fit has no parallel slopes to test."
+        )
+    binary_fits = cache(partial(cut_by_cut, fit))
+    if method == "brant":
+        cumulative = [term for term in terms if fit.components[term.node].likelihood.ratio.paired]
+        if not cumulative:
+            raise ValueError(
+                "Brant's test is for the cumulative ratio. Use method='lr', 'wald' or 'score'."
+            )
+        terms = cumulative
+        binary_fits()
+
+    def test(tested: list[ModelTerm]) -> _Test:
+        if method == "brant":
+            return _quadratic(*binary_fits().differences(tested))
+        return _compare(
+            fit,
+            method,
+            {},
+            dict.fromkeys(tested, "local"),
+            [term._replace(effect="local") for term in tested],
+            equal=True,
+        )
+
+    return _table(
+        method,
+        {**{term.label: partial(test, [term]) for term in terms}, "overall": partial(test, terms)},
+    )
+
+
+def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
+    """Test whether each term that is not yet in the scale belongs there too.
+
+    Parameters
+    ----------
+    method : {"lr", "wald", "score"}, optional
+        By default "lr", or "wald" for clustered, penalized or sampling-weighted fits.
+
+    Returns
+    -------
+    DataFrame
+        `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
+    """
+    method, terms = _settle(fit, method, _METHODS), fit.specification.terms
+    tests = {
+        term.label: partial(
+            _compare, fit, method, {}, {term: "scale"}, [term._replace(effect="scale")]
+        )
+        for term in terms
+        if term.effect in SLOPES and term._replace(effect="scale") not in terms
+    }
+    return _table(method, tests)

@@ -1,0 +1,1 @@
+"""The statsmodels model and results, their summary and their saved form."""

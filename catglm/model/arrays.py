@@ -1,0 +1,71 @@
+"""Build a model from arrays, as if each column were a term of a formula."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from catglm.formula.expressions import Program
+from catglm.formula.new_data import array_frame
+from catglm.formula.parser import Expression, Term
+from catglm.formula.sample import Sample
+from catglm.formula.scope import Scope
+from catglm.messages import check_choice
+from catglm.model.building import DataOptions, ModelOptions, Reader, specify
+from catglm.model.specification import Specification
+
+
+def _response_vectors(endog: Any) -> dict[str, Any]:
+    """Name the response, or each of its columns of counts."""
+    if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
+        labels = [str(label) for label in getattr(endog, "columns", range(np.shape(endog)[1]))]
+        return (
+            dict(array_frame(endog, labels).items())
+            if hasattr(endog, "columns")
+            else dict(zip(labels, np.asarray(endog).T))
+        )
+    name = getattr(endog, "name", None)
+    return {name if isinstance(name, str) and name else "y": endog}
+
+
+def build_from_arrays(
+    endog: Any,
+    effects: dict[str, Any],
+    scope: Scope,
+    data_options: DataOptions,
+    options: ModelOptions,
+) -> tuple[Specification, Sample]:
+    """Read a model whose `scope` is open on exog. `effects` lists the columns of each wrapper."""
+    columns, responses = scope.column_names(), _response_vectors(endog)
+    if clash := set(responses) & set(columns):
+        raise ValueError(f"endog and a column of exog are both named {clash.pop()!r}. Rename one.")
+    for name, values in responses.items():
+        scope.add(name, values)
+    reader = Reader([], scope, data_options)
+    reader.response = [Program(Expression(name), [name]) for name in responses]
+    effect_of: dict[str, str] = {}
+    for effect, chosen in effects.items():
+        for column in [chosen] if isinstance(chosen, str | int) else chosen:
+            name = (
+                columns[column]
+                if not isinstance(column, str) and 0 <= column < len(columns)
+                else column
+            )
+            check_choice(f"{effect} column", name, columns)
+            if effect_of.setdefault(name, effect) != effect:
+                raise ValueError(
+                    f"The column {name} is both {effect_of[name]} and {effect}. Keep one."
+                )
+    terms = [
+        Term((Expression(name),), effect_of.get(name))
+        for name in columns
+        if name not in scope.vectors
+        and name != (options.offset if isinstance(options.offset, str) else None)
+    ]
+    for term in terms:
+        scope.claim(term.name)
+        reader.programs[term.name] = Program(term.factors[0], [term.name])
+    plan = reader.plan(terms, options)
+    shared, sample = reader.read()
+    return specify(plan, sample.response, array_columns=tuple(columns), **shared), sample

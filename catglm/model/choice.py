@@ -1,0 +1,287 @@
+"""Random-utility models: the reference ratio, with attributes that differ by alternative."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.basis import independent_columns
+from catglm.core.cdfs import Logistic
+from catglm.core.likelihood import Likelihood
+from catglm.core.rows import Rows
+from catglm.formula.choices import AVAILABLE, Cases, ChoiceLayout, chosen, find_cases
+from catglm.formula.columns import Coded, Table, as_coded, match_labels
+from catglm.formula.encoder import Regressor
+from catglm.formula.factors import Sighting, merge_levels
+from catglm.formula.gathering import Cleaned, Gatherer, any_missing, learn_encoder, numbers
+from catglm.formula.new_data import NewRows, claim_all
+from catglm.formula.parser import parse_response
+from catglm.formula.sample import Observations, Sample
+from catglm.formula.scope import Scope
+from catglm.inference.protocol import FitOptions, Shift
+from catglm.inference.sandwich import square_root
+from catglm.messages import listing
+from catglm.model.building import DataOptions, ModelOptions, Reader, specify
+from catglm.model.flat import CatGLM
+from catglm.model.specification import Specification
+
+_CHOSEN = "(chosen)"
+
+
+class _LongData(NamedTuple):
+    table: Table
+    missing: dict[str, Array]
+    cases: Cases
+
+    @classmethod
+    def read(
+        cls, scope: Scope, case: str, alternative: str, alternatives: tuple[Any, ...] | None
+    ) -> tuple[_LongData, tuple[Any, ...]]:
+        table, missing = scope.read()
+        if alternatives is None:
+            seen = as_coded(table.columns[alternative])
+            seen = seen[seen.codes >= 0]
+            alternatives = tuple(
+                merge_levels(
+                    [Sighting(0, tuple(seen.present()), seen.levels if seen.declared else None)]
+                )[0]
+            )
+        return cls(
+            table, missing, find_cases(table, missing, case, alternative, alternatives)
+        ), alternatives
+
+    def cleaned(self, layout: ChoiceLayout, gatherer: Gatherer, names: list[str]) -> Cleaned:
+        """Return the complete cases, each with the alternative that it chose."""
+        any_missing(self.missing, len(self.table), gatherer.missing)
+        complete, program = np.flatnonzero(~self.cases.incomplete), gatherer.response[0]
+        codes = np.zeros(len(self.cases.labels), np.intp)
+        if len(complete):
+            cases = self.cases.take(complete)
+            marks = Table(
+                {name: self.table.columns[name][cases.rows.ravel()] for name in program.variables},
+                cases.rows.size,
+            )
+            codes[complete] = chosen(program.evaluate(marks), program.expression.code, cases)
+        keys = [key for key in (gatherer.weights, gatherer.groups, gatherer.strata) if key]
+        wide = layout.widen(self.table, self.cases, [*names, *keys]).assign(
+            {_CHOSEN: Coded(codes, layout.alternatives, declared=True)}
+        )
+        by_case = replace(
+            gatherer, response=[replace(program, variables=[_CHOSEN], source=None)], offsets=()
+        )
+        return by_case.select(wide, self.cases.incomplete, self.cases.labels)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChoiceSpecification(Specification):
+    """A specification whose tables have a row for each case, as `layout` describes."""
+
+    layout: ChoiceLayout
+
+    def varies(self, regressor: Regressor) -> bool:
+        """Tell whether a regressor differs between the alternatives of a case."""
+        return any(name in self.layout.varying for name in self.encoder.variables([regressor]))
+
+    @cached_property
+    def attributes(self) -> list[Regressor]:
+        attributes = [regressor for regressor in self.active if self.varies(regressor)]
+        if wrong := [r.name for r in attributes if r.effect not in ("global", "local")]:
+            raise ValueError(
+                f"{listing(wrong, 3)} varies within a case, so it can be global or local, but not a scale or stereotype term."
+            )
+        return attributes
+
+    @cached_property
+    def _long_names(self) -> list[str]:
+        return [*self.encoder.variables(self.active), *([self.offset] if self.offset else [])]
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        names = (
+            name for name in self.encoder.variables(self.active) if name != self.layout.alternative
+        )
+        return {wide: name for name in names for wide in self.layout.wide_names(name)}
+
+    @property
+    def other_columns(self) -> list[str]:
+        wide = (key for name in self._long_names for key in self.layout.wide_names(name))
+        return [AVAILABLE, *(key for key in wide if key not in self.variables)]
+
+    def _read_long(self, scope: Scope) -> _LongData:
+        layout = self.layout
+        claim_all(scope, [layout.case, layout.alternative, *self._long_names], self.encoder)
+        return _LongData.read(scope, layout.case, layout.alternative, layout.alternatives)[0]
+
+    def read(self, scope: Scope) -> NewRows:
+        table, _, cases = self._read_long(scope)
+        complete, wide = (
+            np.flatnonzero(~cases.incomplete),
+            self.layout.widen(table, cases, self._long_names),
+        )
+        return NewRows(wide.take(complete), cases.labels, complete)
+
+    def observe(self, data: Any, offset: Any = None) -> Observations:
+        scope = self.open(data, offset)
+        gatherer = self._gatherer_for(scope)
+        return self._observed(
+            gatherer, self._read_long(scope).cleaned(self.layout, gatherer, self._long_names)
+        )
+
+    def rows(self, table: Table, codes: Array | None = None, weights: Array | None = None) -> Rows:
+        rows, count = super().rows(table, codes, weights), len(self.layout.alternatives)
+        order = match_labels(self.equations, self.layout.alternatives)
+        available = np.asarray(table.columns[AVAILABLE]).T[order]
+        if not available[-1].all() and (
+            not isinstance(self.cdf, Logistic) or any(r.effect == "local" for r in self.attributes)
+        ):
+            raise ValueError(
+                f"The reference alternative {self.equations[-1]!r} is unavailable in some cases. "
+                "With a cdf other than the logistic, or a local attribute, the model is undefined "
+                "without it. Choose a reference that every case has, or drop those cases."
+            )
+
+        def against_reference(long_values: Array) -> Array:
+            values = long_values.reshape(len(long_values), count, len(table))
+            return values[:, order[:-1]] - values[:, order[-1:]]
+
+        attributes = offset = None
+        if self.attributes:
+            long = self.layout.lengthen(table, self.encoder.variables(self.attributes))
+            attributes = against_reference(self.encoder.encode(long, self.attributes))
+            if any(r.effect == "local" for r in self.attributes):
+                own = np.eye(len(order) - 1)[:, :, None]
+                attributes = np.concatenate(
+                    [
+                        own * a if r.effect == "local" else a[None]
+                        for r, a in zip(self.attributes, attributes)
+                    ]
+                )
+        if self.offset in self.layout.varying:
+            offset = against_reference(
+                numbers(self.layout.lengthen(table, [self.offset]).columns[self.offset], "offset")[
+                    None
+                ]
+            )[0]
+        elif rows.offset is not None:
+            offset = numbers(rows.offset, "offset")
+        return replace(
+            rows,
+            attributes=attributes,
+            offset=offset,
+            available=None if available.all() else available,
+        )
+
+    def shifts(self, variable: str) -> list[Shift] | None:
+        name = self.variables[variable]
+        shifts = super().shifts(name)
+        if shifts is None or name == variable:
+            return shifts
+        alternative = self.layout.alternatives[self.layout.wide_names(name).index(variable)]
+        if alternative == self.equations[-1]:
+            return [shift._replace(factor=-shift.factor) for shift in shifts]
+        return [shift for shift in shifts if self.equations[shift.intercept] == alternative]
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = {name: value for name, value in super().arguments().items() if name != "ratio"}
+        return {**arguments, "case": self.layout.case, "alternative": self.layout.alternative}
+
+
+class ChoiceModel(CatGLM):
+    """The model that `choice_glm` builds."""
+
+    kind = "choice"
+    specification: ChoiceSpecification
+
+    def _find_aliased(self) -> list[Regressor]:
+        specification = self.specification
+        if (aliased := super()._find_aliased()) or not specification.attributes:
+            # Attributes are checked against independent columns only.
+            reduced = replace(specification, aliased=(*specification.aliased, *aliased))
+            return aliased + (self.of(reduced, self.sample)._find_aliased() if aliased else [])
+        likelihood = self.problem(FitOptions()).likelihood
+        own, predictor = likelihood.predictor.slices[1], replace(likelihood.predictor, n_shape=0)
+        logit = Likelihood(likelihood.ratio, Logistic(), predictor, likelihood.basis)
+        last = np.r_[: own.start, own.stop : predictor.size, own]
+        owners = [
+            r
+            for r in specification.attributes
+            for _ in range(predictor.n_equations if r.effect == "local" else 1)
+        ]
+        for rows in (self.source.thinned(2000), self.source):
+            information = logit.evaluate(rows, np.zeros(predictor.size), "expected").information
+            assert information is not None
+            root = square_root(information.dense()).T[:, last]
+            kept = set(
+                last[independent_columns(root, 1e-6 * np.linalg.norm(root, axis=0) + 1e-140)]
+            )
+            aliased = list(
+                dict.fromkeys(
+                    r for position, r in enumerate(owners, own.start) if position not in kept
+                )
+            )
+            if not aliased:
+                break
+        return aliased
+
+
+def build_choice(
+    formula: str,
+    case: str,
+    alternative: str,
+    options: ModelOptions,
+    scope: Scope,
+    data_options: DataOptions,
+) -> ChoiceModel:
+    """Read a choice model from long data."""
+    if options.ratio not in (None, "reference"):
+        raise ValueError(
+            f"A choice model has the reference ratio, not {options.ratio!r}: alternatives have no order."
+        )
+    scope.require_memory("choice_glm")
+    reader = Reader(parse_response(formula), scope, data_options, reserved=(case, alternative))
+    if len(reader.response) > 1:
+        raise ValueError(
+            "The left side of a choice formula is one column that marks the chosen row."
+        )
+    plan = reader.plan(formula, replace(options, ratio="reference"))
+    keys = [str(scope.option(*option)) for option in (("case", case), ("alternative", alternative))]
+    long, alternatives = _LongData.read(scope, *keys, None)  # type: ignore[call-arg,arg-type]
+    names = list(
+        dict.fromkeys(name for program in reader.programs.values() for name in program.variables)
+    )
+    used = [*names, *reader.offsets]
+    varying = tuple(
+        name
+        for name in used
+        if (long.cases.varies(long.table.columns[name]) & ~long.cases.incomplete).any()
+    )
+    layout, gatherer = ChoiceLayout(keys[0], keys[1], alternatives, varying), reader.gatherer()
+    part = long.cleaned(layout, gatherer, used)
+    sample: Sample = gatherer.settle([gatherer.glance(part)])[2](part)
+
+    def offered(rows: Observations) -> Table:
+        table, available = (
+            layout.lengthen(rows.table, names),
+            np.asarray(rows.table.columns[AVAILABLE]).T,
+        )
+        return table if available.all() else table.take(np.flatnonzero(available))
+
+    encoder, sample = learn_encoder(reader.programs, sample, offered)
+    terms = [
+        term if term.effect or options.design or not any(name in varying for f in term.factors for name in encoder.factors[f.code].variables)
+        else replace(term, effect="global")
+        for term in plan.terms
+    ]  # fmt: skip
+    specification = specify(
+        plan._replace(terms=tuple(terms)),
+        sample.response,
+        ChoiceSpecification,
+        encoder=encoder,
+        gatherer=gatherer,
+        layout=layout,
+    )
+    return ChoiceModel.checked_on(specification, sample)

@@ -1,0 +1,90 @@
+"""What the user must know about a fit. The same words serve its warnings and its summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from catglm.messages import AliasingWarning, BoundaryWarning, SeparationWarning
+
+
+class Finding(NamedTuple):
+    """A note for the summary. With a `category`, it is a warning too."""
+
+    text: str
+    category: type[Warning] | None = None
+
+
+def _joined(names: Any, limit: int = 12) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:limit]) + f" and {len(names) - limit:,} more" * (len(names) > limit)
+
+
+def _separation(fit: Any) -> str:
+    lost = [
+        p for p, diverges in zip(fit.specification.parameters, fit.estimate.diverging) if diverges
+    ]
+    terms = _joined(p.model_term.label for p in lost if p.term) or _joined(p.name for p in lost)
+    likelihood = fit.likelihood
+    remedy = "Pass penalty='jeffreys' for finite estimates, merge sparse levels, or drop the term."
+    if not likelihood.predictor.linear:
+        remedy = "Simplify the model, or merge sparse levels."
+    elif likelihood.can_cross:
+        remedy = "Make the local terms global, merge sparse levels, or try penalty='jeffreys'."
+    return (
+        f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists for "
+        f"{_joined(p.name for p in lost)}. Their values are arbitrary and their standard errors are "
+        f"NaN; llf is the supremum, and any other estimates are valid. {remedy}"
+    )
+
+
+def _of_component(fit: Any) -> Iterator[Finding]:
+    estimate = fit.estimate
+    if fit.aliased:
+        yield Finding(
+            f"Dropped the aliased columns {_joined(fit.aliased)}: on these rows each is constant, or "
+            "a combination of other columns, so it has no effect of its own. Predictions give it a "
+            "coefficient of 0.",
+            AliasingWarning,
+        )
+    if estimate.diverging.any():
+        yield Finding(_separation(fit), SeparationWarning)
+    if not estimate.stationary:
+        yield Finding(
+            f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates "
+            "and standard errors are not valid. Raise maxiter, or simplify the model.",
+            ConvergenceWarning,
+        )
+    if estimate.n_binding:
+        yield Finding(
+            f"The maximum is on the boundary: {estimate.n_binding} of the constraints that keep the "
+            "cumulative curves in order hold with equality, so a category has probability 0 at some "
+            "observed rows. The standard errors ignore this, and intervals and p-values for the "
+            "non-parallel terms are approximate; bootstrap() is a check. The adjacent and "
+            "sequential ratios need no constraints.",
+            BoundaryWarning,
+        )
+    if estimate.at_limit.any():
+        yield Finding(
+            "The data prefer the normal limit of Student's cdf (df = infinity). cdf='normal' gives the same fit with one parameter fewer."
+        )
+    if fit.options.penalty:
+        yield Finding(
+            "The likelihood is penalized by Jeffreys' prior, which is Firth's method for logit models. "
+            "llf leaves out the penalty. Likelihood ratio tests, profiles and AIC do not apply."
+        )
+    if estimate.information != fit.options.information:
+        yield Finding(
+            "The observed information is singular here, so the standard errors use the expected information."
+        )
+
+
+def findings(fit: Any) -> list[Finding]:
+    """List the findings of each of the fit's components, naming its node if it has one."""
+    return [
+        finding if node is None else finding._replace(text=f"Node {node}: {finding.text}")
+        for node, part in fit.components.items()
+        for finding in _of_component(part)
+    ]

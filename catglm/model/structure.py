@@ -1,0 +1,178 @@
+"""What every kind of model does without its rows: read new data, and predict from it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.core.expansion import Expansion
+from catglm.formula.columns import Table
+from catglm.formula.encoder import Encoder
+from catglm.formula.gathering import Gatherer, numbers
+from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
+from catglm.formula.response import Response
+from catglm.formula.sample import Observations, Provenance
+from catglm.formula.scope import Scope
+from catglm.inference.prediction import (
+    OUTCOMES,
+    by_blocks,
+    category_index,
+    outcome_of,
+    probabilities,
+    row_width,
+    warn_of_crossing,
+)
+from catglm.inference.protocol import ModelTerm, Parameter, Shift
+from catglm.messages import check_choice
+
+# Something more for `predict` to offer: its labels, and its values (labels, n) on a table.
+View = tuple[pd.Index, Callable[[Array, Table], Array]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BaseStructure(ABC):
+    """The shared part of the `Structure` protocol.
+
+    Attributes
+    ----------
+    gatherer : Gatherer
+        How the response and the weights were read.
+    array_columns : tuple of str, optional
+        For a model built from arrays, the names of the columns.
+    """
+
+    response: Response
+    encoder: Encoder
+    gatherer: Gatherer
+    array_columns: tuple[str, ...] | None = None
+
+    @property
+    @abstractmethod
+    def parameters(self) -> list[Parameter]: ...
+
+    @property
+    @abstractmethod
+    def terms(self) -> list[ModelTerm]: ...
+
+    @property
+    @abstractmethod
+    def variables(self) -> dict[str, str]: ...
+
+    @property
+    @abstractmethod
+    def other_columns(self) -> list[str]: ...
+
+    @abstractmethod
+    def probabilities(self, params: Array, table: Table) -> Array: ...
+
+    @abstractmethod
+    def expand(self, params: Array, table: Table) -> Expansion: ...
+
+    @abstractmethod
+    def row_loglikes(self, params: Array, table: Table, codes: Array) -> Array: ...
+
+    @abstractmethod
+    def row_scores(self, params: Array, table: Table, codes: Array) -> Array: ...
+
+    @abstractmethod
+    def members(self, node: str | None) -> Array: ...
+
+    @abstractmethod
+    def shifts(self, variable: str) -> list[Shift] | None: ...
+
+    @abstractmethod
+    def views(self) -> Mapping[str, View]:
+        """Return what `predict` offers beyond probabilities, by the value of `which`."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """Return the formula and the options that give this model."""
+
+    def drawing(self) -> list[str]:
+        """Return lines of text that show the model's shape, if it has one."""
+        return []
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The parameters' names."""
+        return [parameter.name for parameter in self.parameters]
+
+    def open(self, data: Any, offset: Any = None) -> Scope:
+        if offset is not None and OFFSET not in self.gatherer.offsets:
+            raise ValueError(
+                "offset= is for a fit whose offset was a vector. An offset column is read from the new data."
+            )
+        return new_scope(data, self.array_columns, offset)
+
+    def read(self, scope: Scope) -> NewRows:
+        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        rows = complete_rows(scope)
+        offsets = {name: numbers(rows.table.columns[name], "offset") for name in self.other_columns}
+        return rows._replace(table=rows.table.assign(offsets))
+
+    def _gatherer_for(self, scope: Scope) -> Gatherer:
+        """Read the response as the fit did, and the weights if the new data have their column."""
+        weights = self.gatherer.weights
+        claim_all(
+            scope,
+            (name for program in self.gatherer.response for name in program.variables),
+            self.encoder,
+        )
+        weighted = weights is not None and scope.claim(weights)
+        return replace(
+            self.gatherer,
+            weights=weights if weighted else None,
+            offsets=tuple(self.other_columns),
+            groups=None,
+            strata=None,
+            missing="drop",
+        )
+
+    def observe(self, data: Any, offset: Any = None) -> Observations:
+        scope = self.open(data, offset)
+        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        gatherer = self._gatherer_for(scope)
+        return self._observed(gatherer, gatherer.clean(scope))
+
+    def _observed(self, gatherer: Gatherer, part: Any) -> Observations:
+        if not len(part.table):
+            raise ValueError("The new data have no complete rows.")
+        return gatherer.finish(self.response, Provenance(), 1.0, part)
+
+    def predict(
+        self, params: Array, which: str, scores: Any, rows: NewRows
+    ) -> pd.DataFrame | pd.Series:
+        """Return what `which` names, for each row."""
+        views = self.views()
+        check_choice("which", which, (*OUTCOMES, "class", *views))
+        if which in views:
+            labels, function = views[which]
+            values = by_blocks(partial(function, params), rows.table, row_width(self))
+            return pd.DataFrame(
+                rows.spread(warn_of_crossing(values)).T, rows.index, labels, copy=False
+            )
+        outcome = outcome_of(self.response, "prob" if which == "class" else which, scores)
+        values = outcome.combine(
+            rows.spread(warn_of_crossing(probabilities(self, params, rows.table)))
+        )
+        if which == "class":
+            codes = np.where(np.isnan(values[0]), -1, values.argmax(axis=0))
+            return pd.Series(
+                pd.Categorical.from_codes(
+                    codes, category_index(self.response), self.response.has_order
+                ),
+                rows.index,
+                name=self.response.name,
+            )
+        if which == "mean":
+            return pd.Series(values[0], rows.index, name="mean")
+        return pd.DataFrame(
+            np.minimum(values, 1.0, out=values).T, rows.index, outcome.labels, copy=False
+        )
