@@ -180,6 +180,13 @@ class GumbelMin(Cdf):
     def quantile(self, probability: Array) -> Array:
         return np.log(-np.log1p(-probability))
 
+    def log_odds(self, x: Array) -> tuple[Array, Array, Array]:
+        # f / (1 - F) is exp(x), which a difference of logs would lose.
+        terms = GumbelMin.terms(self, x)
+        below = np.exp(terms.log_pdf - terms.log_cdf)
+        slope = below + np.exp(np.minimum(x, _LARGEST_EXPONENT))
+        return terms.log_cdf - terms.log_sf, slope, slope * (1 - below)
+
 
 class GumbelMax(GumbelMin):
     """F(x) = exp(-exp(-x)), the reflection of Gumbel min."""
@@ -192,6 +199,10 @@ class GumbelMax(GumbelMin):
 
     def quantile(self, probability: Array) -> Array:
         return -np.log(-np.log(probability))
+
+    def log_odds(self, x: Array) -> tuple[Array, Array, Array]:
+        value, slope, bend = super().log_odds(-x)
+        return -value, slope, -bend
 
 
 class ScipyCdf(Cdf):

@@ -13,7 +13,7 @@ from catglm.core.information import Covariance, DenseInformation, Information
 from catglm.core.problem import Problem
 from catglm.core.separation import separating_directions
 from catglm.core.solver import Solution
-from catglm.core.starts import global_maximum, with_shape_fixed
+from catglm.core.starts import global_maximum, nearest_maximum
 
 # Working columns have unit size, so only a nearly flat direction has a variance this large.
 _SUSPECT_VARIANCE = 1e3
@@ -109,10 +109,12 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
         lost = separating_directions(likelihood, problem.source, point.params)
         if lost is not None:
             covariance, definite = _inverse(information(wanted), lost)
-    if wanted == "observed" and (not definite or covariance.variances().max() * unit > 1e10):
+    if wanted == "observed" and (not definite or covariance.variances().max() * unit > 1e6):
         # Laplace tails and binding constraints can leave no curvature at a proper maximum.
         other, other_definite = _inverse(information("expected"), lost)
-        if other_definite and other.variances().max() * unit < _SUSPECT_VARIANCE:
+        if other_definite and other.variances().max() < min(
+            1e-3 * covariance.variances().max(), 1e5 / unit
+        ):
             covariance, wanted = other, "expected"
     if stationary and lost is None and not (likelihood.concave or problem.penalty):
         stationary = not _is_saddle(information("observed"), solution.binding)
@@ -121,15 +123,18 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
     if basis is not None:
         params, covariance = basis.to_public(params), basis.public_covariance(params, covariance)
     diverging = np.zeros(len(params), bool)
+    # Far out on a ridge the decrement is noise, but the climb still ends for want of any gain.
+    spent = solution.decrement < 1e-4 * unit or solution.iterations < problem.settings.maxiter
     if suspect and not problem.penalty:
         units = likelihood.units(point.params)
         if lost is not None:
             moved = lost if basis is None else basis.push(point.params, lost)
             diverging |= np.linalg.norm(moved, axis=1) > 1e-8 * units
         # No linear programme covers these models' ridges, so flatness is the evidence.
-        if not likelihood.concave and solution.decrement < 1e-4 * unit:
+        if not likelihood.concave and spent:
             errors = np.sqrt(covariance.variances() * unit)
             diverging |= errors > _FLAT * np.maximum(np.abs(params), units)
+            diverging |= diverging.any() & (errors > _FLAT**2 * units)
     loglike = (
         likelihood.evaluate(problem.source, point.params).value if problem.penalty else point.value
     )
@@ -139,7 +144,7 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
         loglike=loglike,
         diverging=diverging,
         at_limit=np.zeros(len(params), bool),
-        stationary=stationary or bool(diverging.any() and solution.decrement < 1e-4 * unit),
+        stationary=stationary or bool(diverging.any() and spent),
         iterations=solution.iterations,
         decrement=solution.decrement,
         n_binding=int(np.linalg.matrix_rank(solution.binding)) if len(solution.binding) else 0,
@@ -150,11 +155,7 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
 
 def _judge_at_normal_limit(problem: Problem, solution: Solution, wanted: str) -> Estimate:
     point = solution.point._replace(params=solution.point.params[:-1])
-    normal = with_shape_fixed(problem, Normal())
-    if (basis := normal.likelihood.basis) is not None:
-        basis = replace(basis, predictor=normal.likelihood.predictor)
-        normal = replace(normal, likelihood=replace(normal.likelihood, basis=basis))
-    fit = _judge(normal, solution._replace(point=point), wanted)
+    fit = _judge(problem.with_shape_fixed(Normal()), solution._replace(point=point), wanted)
     return replace(
         fit,
         params=np.append(fit.params, NORMAL_LIMIT),
@@ -173,9 +174,7 @@ def estimate(
     """Maximize and judge. `start` is in public parameters; without `restart`, trust one climb."""
     likelihood = problem.likelihood
     with np.errstate(all="ignore"):
-        found = []
-        if start is not None and not (likelihood.predictor.n_shape and start[-1] >= NORMAL_LIMIT):
-            found.append(problem.climb(likelihood.to_working(start)))
+        found = [] if start is None else [nearest_maximum(problem, likelihood.to_working(start))]
         usable = bool(found) and found[0].point.value > -np.inf
         settled = usable and found[0].stationary and (likelihood.concave or not restart)
         if not (settled or (usable and found[0].iterations >= problem.settings.maxiter)):

@@ -84,6 +84,10 @@ class DenseInformation(NamedTuple):
         """Tell whether every entry is a number."""
         return bool(np.isfinite(self.matrix.sum()))
 
+    def damped(self, amount: float) -> DenseInformation:
+        """Add to the diagonal."""
+        return DenseInformation(self.matrix + amount * np.eye(len(self.matrix)))
+
     def inverse(self) -> Covariance | None:
         """Invert the matrix, or return None unless it is safely positive definite."""
         if not len(self.matrix):
@@ -116,6 +120,13 @@ class BorderedInformation(NamedTuple):
         """Tell whether every entry is a number."""
         return bool(np.isfinite(sum(part.sum() for part in self)))
 
+    def damped(self, amount: float) -> BorderedInformation:
+        """Add to the diagonal."""
+        return self._replace(
+            diagonal=self.diagonal + amount,
+            corner=DenseInformation(self.corner).damped(amount).matrix,
+        )
+
     def inverse(self) -> Covariance | None:
         """Invert through the Schur complement, or return None unless positive definite."""
         pivots, multipliers, failed = lapack.dpttrf(self.diagonal, self.band)
@@ -132,15 +143,8 @@ class BorderedInformation(NamedTuple):
 
     def forced_inverse(self) -> Covariance:
         """Invert after enlarging the diagonal as much as it takes."""
-        for damping in 10.0 ** np.arange(-12, 100):
-            diagonal, corner = (
-                damping * (np.abs(values) + 1e-30)
-                for values in (self.diagonal, self.corner.diagonal())
-            )
-            damped = self._replace(
-                diagonal=self.diagonal + diagonal, corner=self.corner + np.diag(corner)
-            )
-            if (inverse := damped.inverse()) is not None:
+        for amount in 10.0 ** np.arange(-12, 200):
+            if (inverse := self.damped(amount).inverse()) is not None:
                 return inverse
         raise FloatingPointError("The information matrix is not finite.")
 

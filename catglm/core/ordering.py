@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from catglm.core import Array
-from catglm.core.information import Covariance
+from catglm.core.information import DenseInformation
 from catglm.core.likelihood import Evaluation, Likelihood
 from catglm.core.rows import Rows, RowSource
 
@@ -47,7 +47,7 @@ def gap_gradients(
     return eta[1] - eta[0], gradients
 
 
-def constrained_step(
+def _least_distance(
     score: Array, root: Array, gradients: Array, slack: Array
 ) -> tuple[Array, Array]:
     """Maximize the quadratic model subject to ``slack + gradients @ step >= 0``.
@@ -68,6 +68,28 @@ def constrained_step(
     return root @ (free + correction), active
 
 
+def _constrained_step(
+    score: Array, information: Array, gradients: Array, slack: Array, stiff: Array
+) -> tuple[Array, Array]:
+    """Solve the quadratic programme, given a guess at which constraints bind.
+
+    Across a binding constraint the likelihood may have no curvature, or the wrong sign. A spring
+    on each cures that, and leaves the answer alone if the guess is right.
+    """
+    spring = (
+        100 * np.abs(information.diagonal()).max() / np.maximum((gradients**2).sum(axis=1), 1e-300)
+    )
+    while True:
+        pulls = gradients[stiff].T * spring[stiff]
+        stiffened = DenseInformation(information + pulls @ gradients[stiff])
+        root = (stiffened.inverse() or stiffened.forced_inverse()).root
+        step, active = _least_distance(score - pulls @ slack[stiff], root, gradients, slack)
+        released = stiff & ~active & (slack + gradients @ step > 10 * _TOLERANCE)
+        if not released.any():
+            return step, active
+        stiff = stiff & ~released
+
+
 @dataclass
 class Ordering:
     """The constraints eta_j <= eta_{j+1}, of which only those met so far are held."""
@@ -79,7 +101,8 @@ class Ordering:
         self.binding = np.empty((0, self.likelihood.predictor.size))
         self._x = np.empty((self.likelihood.predictor.columns[-1].stop, 0))
         self._gaps = np.empty(0, np.intp)
-        self._allowed = np.empty(0)
+        self._active = np.empty(0, bool)
+        self._allowed, self._gain = np.empty(0), 1.0
 
     def _survey(self, params: Array) -> tuple[Array, Array]:
         function = partial(_narrowest, self.likelihood, _without_scale(self.likelihood, params))
@@ -92,19 +115,26 @@ class Ordering:
         self._x, self._gaps = np.hstack([self._x, x[:, new]]), np.append(self._gaps, gaps[new])
         return bool(new.any())
 
-    def step(self, point: Evaluation, inverse: Covariance) -> Array:
-        step = inverse.times(point.score)
+    def step(self, point: Evaluation, free: Array, information: Array) -> Array:
+        step, at = free, _without_scale(self.likelihood, point.params)
+        # A little damping bounds the step in flat directions, and fades as the gains do.
+        damping = 1e-3 * min(self._gain, 1.0) / (1 + point.params @ point.params)
+        information = DenseInformation(information).damped(damping).matrix
         while True:
             if len(self._gaps):
-                at = _without_scale(self.likelihood, point.params)
                 slack, gradients = gap_gradients(self.likelihood, at, self._x, self._gaps)
-                step, active = constrained_step(point.score, inverse.root, gradients, slack)
-                self.binding = gradients[active]
+                stiff = np.append(self._active, np.zeros(len(slack) - len(self._active), bool))
+                if stiff.any() or (slack + gradients @ step < 0).any():
+                    step, self._active = _constrained_step(
+                        point.score, information, gradients, slack, stiff
+                    )
+                    self.binding = gradients[self._active]
             widths, x = self._survey(point.params + step)
             crossed = np.flatnonzero(widths < -_TOLERANCE)
             if not len(crossed):
                 self._allowed = point.params + step
             if not len(crossed) or not self._hold(x[:, crossed], crossed):
+                self._gain = abs(float(point.score @ step))
                 return step
 
     def repair(self, params: Array) -> Array:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.information import Covariance
+from catglm.core.cdfs import Cdf
+from catglm.core.information import Information
 from catglm.core.jeffreys import penalized
 from catglm.core.likelihood import Evaluation, Likelihood
 from catglm.core.ordering import Ordering
@@ -18,6 +19,11 @@ from catglm.core.solver import Objective, Settings, Solution, maximize
 
 # From this many rows, a fit to a sample is a cheap start, and information is worth recycling.
 _LARGE = 12_000
+
+
+def default_tolerance(n_rows: int) -> float:
+    """Return a bound on the decrement that leaves 8 good digits in the covariance, or 6 if large."""
+    return 1e-16 * max(n_rows, 10) if n_rows < _LARGE else min(1e-12 * n_rows, 1e-7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +62,7 @@ class Problem:
     def climb(
         self,
         start: Array,
-        guess: Covariance | None = None,
+        guess: Information | None = None,
         objective: Objective | None = None,
         **changes: Any,
     ) -> Solution:
@@ -70,6 +76,12 @@ class Problem:
         return maximize(
             objective or self.evaluate, start, settings, ordering, guess if recycle else None
         )
+
+    def with_shape_fixed(self, cdf: Cdf) -> Problem:
+        """Return the problem without its last parameter, the shape of the cdf."""
+        predictor, basis = replace(self.likelihood.predictor, n_shape=0), self.likelihood.basis
+        basis = basis and replace(basis, predictor=predictor)
+        return replace(self, likelihood=Likelihood(self.likelihood.ratio, cdf, predictor, basis))
 
     def pilot(self, size: int) -> Problem | None:
         """Return the problem on about `size` rows, or None if they would be a poor guide."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catglm.core import Array
+from catglm.core.cdfs import Normal
 from catglm.core.estimation import Estimate
 from catglm.core.information import DenseInformation
 from catglm.core.likelihood import Evaluation
@@ -17,6 +18,7 @@ from catglm.core.problem import Problem
 
 # The pull on the parameter, in units of the likelihood's own curvature.
 _STIFFNESS = 1e3
+_NEARLY_NORMAL = math.log(1e4)
 
 
 class ProfilePoint(NamedTuple):
@@ -43,6 +45,13 @@ class Profile:
         self._best = self._latest = self.problem.likelihood.to_working(self.fit.params)
         self.center = float(self.fit.params[self.index])
         self.spread = math.sqrt(self.fit.covariance.variances()[self.index])
+        if self.fit.at_limit[self.index]:
+            # The likelihood is flat at infinite df, so set out from where it has a slope.
+            self._best = self._latest = np.append(self._best[:-1], _NEARLY_NORMAL)
+            self.center, self.spread = _NEARLY_NORMAL, 1.0
+        elif self.fit.at_limit.any():
+            self.problem = self.problem.with_shape_fixed(Normal())
+            self._best = self._latest = self._best[:-1]
         if self.fit.diverging[self.index]:
             self.spread = float(self.problem.likelihood.units(self._best)[self.index])
 

@@ -85,8 +85,19 @@ class _Softmax(Ratio):
     def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
         """Return the covariance of the membership indicators, scaled by `slope` on both sides."""
 
+    def _utility(self, log_odds: Array) -> Array:
+        return self._members(len(log_odds)) @ log_odds
+
+    def _residual(self, own: Array, probabilities: Array, slope: Array | None) -> Array:
+        """Return the derivative of a log probability in the log odds, given that category's memberships."""
+        members = self._members(len(probabilities) - 1).T
+        if slope is None:
+            return own - members @ probabilities
+        # The slope can be vast, so 1 - P is summed and not subtracted.
+        return own * ((1 - members) @ probabilities) - (1 - own) * (members @ probabilities)
+
     def _log_softmax(self, log_odds: Array, rows: Rows) -> Array:
-        utility = self._members(len(log_odds)) @ log_odds
+        utility = self._utility(log_odds)
         if rows.available is not None:
             utility[~rows.available] = -np.inf
         utility -= utility.max(axis=0)
@@ -100,8 +111,9 @@ class _Softmax(Ratio):
         log_odds, slope, bend = cdf.log_odds(eta)
         log_probabilities = self._log_softmax(log_odds, rows)
         probabilities = np.exp(log_probabilities)
-        members = self._members(len(eta)).T
-        residual = members.take(rows.y, axis=1) - members @ probabilities
+        residual = self._residual(
+            self._members(len(eta)).T.take(rows.y, axis=1), probabilities, slope
+        )
         information = self._information(probabilities, slope) if curvature else None
         if information is not None and bend is not None:
             information.diagonal[...] -= residual * bend
@@ -118,8 +130,7 @@ class _Softmax(Ratio):
     def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
         log_odds, slope, _ = cdf.log_odds(eta)
         probabilities = np.exp(self._log_softmax(log_odds, rows))
-        members = self._members(len(eta))
-        derivative = members[:, :, None] - members.T @ probabilities
+        derivative = self._residual(self._members(len(eta))[:, :, None], probabilities, slope)
         derivative *= probabilities[:, None]
         return probabilities, derivative if slope is None else derivative * slope
 
@@ -154,7 +165,8 @@ class Reference(_Softmax):
         if slope is None:
             return RowInformation(own * (1 - own), None, own, own, -1.0)
         scaled = own * slope
-        return RowInformation(scaled * (1 - own) * slope, None, scaled, scaled, -1.0)
+        others = (1 - self._members(len(own))).T @ probabilities
+        return RowInformation(scaled * others * slope, None, scaled, scaled, -1.0)
 
 
 class Adjacent(_Softmax):
@@ -167,6 +179,17 @@ class Adjacent(_Softmax):
 
     def _members(self, n_equations: int) -> Array:
         return ones_above(n_equations + 1, 0)[:, :-1]
+
+    def _utility(self, log_odds: Array) -> Array:
+        if not np.abs(log_odds).max(initial=0.0) > 1e4:
+            return super()._utility(log_odds)
+        # One vast term would swamp the others in a running sum, so measure each category from
+        # the best one on its left, and from the best on its right.
+        left, right = np.zeros((2, len(log_odds) + 1, log_odds.shape[1]))
+        for j in range(len(log_odds)):
+            left[j + 1] = np.maximum(left[j] + log_odds[j], 0.0)
+            right[-j - 2] = np.maximum(right[-j - 1] - log_odds[-j - 1], 0.0)
+        return -np.maximum(left, right)
 
     def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
         members = self._members(len(probabilities) - 1).T

@@ -47,9 +47,6 @@ class RowSource(Protocol):
     def thinned(self, size: int) -> Rows:
         """Return about `size` rows from all through the data, weighted to stand for the rest."""
 
-    def merged(self) -> RowSource:
-        """Return rows with the same likelihood, fewer if that is cheap to arrange."""
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -131,6 +128,7 @@ class Rows:
         return replace(sample, weights=sample.weighted(np.full(size, stride)))
 
     def merged(self) -> Rows:
+        """Return rows with the same likelihood, fewer if that is cheap to arrange."""
         if len(self) < 4_000 or self.attributes is not None or self.available is not None:
             return self
         # By the birthday problem, a sample this free of repeats means that few rows repeat.

@@ -9,13 +9,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.information import Covariance, DenseInformation
+from catglm.core.information import Covariance, DenseInformation, Information
 from catglm.core.likelihood import Evaluation
 
 Objective = Callable[[Array, str | None], Evaluation]
 
 METHODS = ("auto", "fisher", "newton")
-# While steps stay long, a small decrement may mean a flat ridge, so a tighter one is needed.
+# While steps stay long, a small decrement may mean a flat ridge, so this bound applies.
 _SHORT_STEP = 1e-4
 _RIDGE_TOLERANCE = 1e-11
 
@@ -25,8 +25,8 @@ class Constraints(Protocol):
 
     binding: Array
 
-    def step(self, point: Evaluation, inverse: Covariance) -> Array:
-        """Return the best allowed step under the quadratic model, and set `binding`."""
+    def step(self, point: Evaluation, free: Array, information: Array) -> Array:
+        """Return the `free` step if it is allowed, else the best that is, and set `binding`."""
 
     def repair(self, params: Array) -> Array:
         """Return a nearby point that is allowed."""
@@ -70,6 +70,7 @@ class Solution(NamedTuple):
 class _Metric:
     """An inverse information, with limited-memory BFGS updates."""
 
+    information: Information
     inverse: Covariance
     secants: list[tuple[Array, Array]] = field(default_factory=list)
 
@@ -89,12 +90,17 @@ class _Metric:
         return step
 
 
+def _reach(point: Evaluation) -> float:
+    """Return the longest step worth trying."""
+    return 100 * (1 + np.abs(point.params).max())
+
+
 class _Climb:
     """The moves that the solver chooses between."""
 
     def __init__(self, objective: Objective, settings: Settings, constraints: Constraints | None):
         self.objective, self.settings, self.constraints = objective, settings, constraints
-        self.met_curvature = False
+        self.met_curvature = self.struggling = False
 
     @property
     def constrained(self) -> bool:
@@ -119,20 +125,26 @@ class _Climb:
         return inverse or point.information.forced_inverse(), False
 
     def direction(self, point: Evaluation, metric: _Metric) -> Array:
+        free = metric.times(point.score)
+        # In a flat direction rounding error makes a long step, which would crowd out the others.
+        radius = min(_reach(point), length := np.abs(free).max())
+        if (self.struggling or length > radius) and radius > 0:
+            damped = metric.information.damped(np.abs(point.score).max() / radius)
+            free = (damped.inverse() or damped.forced_inverse()).times(point.score)
         if self.constraints is None:
-            return metric.times(point.score)
-        return self.constraints.step(point, metric.inverse)
+            return free
+        return self.constraints.step(point, free, metric.information.dense())
 
     def backtrack(
         self, point: Evaluation, step: Array, information: str | None
     ) -> tuple[Evaluation | None, bool]:
         """Shorten the step until it gains. Also tell whether the whole step did."""
         promise, noise = point.score @ step, 4e-15 * abs(point.value)
-        reach = 100 * (1 + np.abs(point.params).max())
-        length = min(1.0, reach / max(np.abs(step).max(), 1e-300))
+        length = min(1.0, _reach(point) / max(np.abs(step).max(), 1e-300))
         for attempt in range(40):
             trial = self.evaluate(point.params + length * step, None if attempt else information)
             if trial.value >= point.value + 1e-4 * length * promise - noise:
+                self.struggling = length < 0.1 and not self.struggling
                 return trial, length == 1.0
             length /= 2 if attempt < 4 else 4
         return None, False
@@ -141,7 +153,7 @@ class _Climb:
         """Double a step while it gains: in a cdf's tail, Newton steps are far too short."""
         for _ in range(20):
             trial = self.evaluate(2 * end.params - start.params, None)
-            if not trial.value > end.value + _RIDGE_TOLERANCE * self.settings.unit:
+            if not trial.value > end.value + 1e-8 * self.settings.unit:
                 break
             end = trial
         return end
@@ -152,13 +164,14 @@ def maximize(
     start: Array,
     settings: Settings,
     constraints: Constraints | None = None,
-    guess: Covariance | None = None,
+    guess: Information | None = None,
 ) -> Solution:
-    """Climb from `start`. A `guess` at the inverse information saves computing it at first."""
+    """Climb from `start`. A `guess` at the information saves computing it at first."""
     climb = _Climb(objective, settings, constraints)
     kind = "expected" if settings.method == "fisher" else "observed"
     tol = settings.tol * settings.unit
-    metric = None if guess is None else _Metric(guess)
+    inverse = None if guess is None else guess.inverse()
+    metric = None if guess is None or inverse is None else _Metric(guess, inverse)
     point = climb.evaluate(start, kind if metric is None else None)
     values: list[float] = []
     decrement, stationary, exact, slow = np.inf, False, False, 0
@@ -166,22 +179,22 @@ def maximize(
         if point.information is not None:
             may_score = settings.method == "auto" and slow < 3
             inverse, exact = climb.invert(point, may_score)
-            metric = _Metric(inverse)
+            metric = _Metric(point.information, inverse)
         assert metric is not None
         step = climb.direction(point, metric)
         previous, decrement = decrement, abs(float(point.score @ step))
         slow = slow + 1 if decrement > 0.1 * previous else 0
         short = np.abs(step).max() < _SHORT_STEP
-        stationary = decrement < tol and (
-            short or decrement < _RIDGE_TOLERANCE * settings.unit or settings.tol > 1e-6
+        stationary = decrement < (
+            tol if short or settings.tol > 1e-6 else _RIDGE_TOLERANCE * settings.unit
         )
-        stalled = len(values) > 8 and point.value - values[-8] < 1e-8 * settings.unit
+        stalled = len(values) > 8 and point.value - values[-8] < 1e-7 * settings.unit
         finished = stationary or stalled or len(values) >= settings.maxiter
         if kind == "expected" and settings.method == "fisher" and (climb.constrained or slow > 30):
             kind = "observed"
         elif finished and point.information is not None:
             stationary |= stalled and decrement < 1e-6 * settings.unit
-            if stationary and short and exact and constraints is None:
+            if stationary and short and exact and not climb.constrained:
                 point = point._replace(
                     params=point.params + step, value=point.value + decrement / 2
                 )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.cdfs import NORMAL_LIMIT, Cdf, Normal, Student
+from catglm.core.cdfs import NORMAL_LIMIT, Normal, Student
 from catglm.core.problem import Problem
 from catglm.core.solver import Solution
 
@@ -100,7 +100,7 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
     pilot = problem.pilot(len(problem.source) // 16) if problem.large else None
     best = None
     if pilot is not None and (rough := _first_climb(pilot)).stationary:
-        best = problem.climb(rough.point.params, rough.inverse)
+        best = problem.climb(rough.point.params, rough.point.information)
     if best is None or not best.stationary:
         best = max(filter(None, [best, _first_climb(problem)]), key=_value)
     if not doubtful(best):
@@ -115,20 +115,20 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
     return max([best, *(problem.climb(rival.point.params) for rival in rivals)], key=_value)
 
 
-def with_shape_fixed(problem: Problem, cdf: Cdf) -> Problem:
-    """Return the problem without its last parameter, the shape of the cdf."""
-    predictor = replace(problem.likelihood.predictor, n_shape=0)
-    return replace(problem, likelihood=replace(problem.likelihood, cdf=cdf, predictor=predictor))
+def _at_normal_limit(normal: Solution) -> Solution:
+    return normal._replace(
+        point=normal.point._replace(params=np.append(normal.point.params, NORMAL_LIMIT))
+    )
 
 
 def _with_student_tails(problem: Problem, restart: bool) -> Solution:
     """Walk from the normal limit to heavier tails, then estimate everything from the best stop."""
-    normal = _with_fixed_cdf(with_shape_fixed(problem, Normal()), restart)
+    normal = _with_fixed_cdf(problem.with_shape_fixed(Normal()), restart)
     start, df = normal.point.params, 1000.0
-    value = with_shape_fixed(problem, Student(df)).evaluate(start).value
+    value = problem.with_shape_fixed(Student(df)).evaluate(start).value
     latest = start
     for heavier in _STUDENT_GRID:
-        fixed = with_shape_fixed(problem, Student(heavier))
+        fixed = problem.with_shape_fixed(Student(heavier))
         if heavier == 1 and not problem.large:
             point = _with_fixed_cdf(fixed, restart).point
         else:
@@ -139,9 +139,7 @@ def _with_student_tails(problem: Problem, restart: bool) -> Solution:
         elif problem.large:
             break
     if value <= _value(normal) + 1e-8:
-        return normal._replace(
-            point=normal.point._replace(params=np.append(normal.point.params, NORMAL_LIMIT))
-        )
+        return _at_normal_limit(normal)
     return problem.climb(np.append(start, math.log(df)))
 
 
@@ -149,3 +147,10 @@ def global_maximum(problem: Problem, restart: bool = True) -> Solution:
     """Return the best solution found. At the normal limit, its derivatives omit the shape."""
     search = _with_student_tails if problem.likelihood.predictor.n_shape else _with_fixed_cdf
     return search(problem, restart)
+
+
+def nearest_maximum(problem: Problem, start: Array) -> Solution:
+    """Climb once from working parameters."""
+    if problem.likelihood.predictor.n_shape and start[-1] >= NORMAL_LIMIT:
+        return _at_normal_limit(problem.with_shape_fixed(Normal()).climb(start[:-1]))
+    return problem.climb(start)

@@ -63,7 +63,7 @@ def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None
     elif isinstance(data, Mapping):
         size = max((len(value) for value in data.values() if is_vector(value)), default=1)
         data = {name: value if is_vector(value) else [value] * size for name, value in data.items()}
-    elif array_columns is not None:
+    elif array_columns is not None and not hasattr(data, "npartitions"):
         data = array_frame(data, array_columns)
     scope = open_scope(data)
     if offset is not None:

@@ -24,8 +24,8 @@ def caveat(fit: Fit) -> str:
     if not estimate.stationary:
         return "did not converge"
     if estimate.diverging.any():
-        return "is separated, so its llf is a supremum"
-    return "lies on a boundary, so the p-value is approximate" if estimate.n_binding else ""
+        return "is separated: llf is a supremum"
+    return "is on a boundary: p is approximate" if estimate.n_binding else ""
 
 
 def _fingerprints(fit: Fit, order: Array) -> Array:

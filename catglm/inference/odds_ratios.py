@@ -30,9 +30,9 @@ def _odds_in_words(part: Component, category: Any) -> str:
     elif category is None:
         sides = {
             "reference": ("any other category", labels[-1]),
-            "adjacent": ("a category", "the next higher one"),
+            "adjacent": ("a category", "the next higher"),
             "sequential": ("stopping at a category", "going higher"),
-            "cumulative": ("lower categories", "higher categories"),
+            "cumulative": ("a lower category", "a higher category"),
         }[ratio]
     else:
         following = labels[labels.index(category) + 1]
@@ -43,7 +43,7 @@ def _odds_in_words(part: Component, category: Any) -> str:
             "cumulative": (f"{category} or lower", f"{following} or higher"),
         }[ratio]
     first, second = sides if part.likelihood.predictor.sign > 0 else sides[::-1]
-    return f"odds of {first} rather than {second}"
+    return f"odds of {first} vs {second}"
 
 
 def _meaning(part: Component, parameter: Parameter) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from catglm.core import Array
@@ -16,7 +16,7 @@ from catglm.formula.columns import Table
 from catglm.formula.encoder import Encoder
 from catglm.formula.new_data import NewRows
 from catglm.formula.response import Response
-from catglm.formula.sample import Observations, Sample
+from catglm.formula.sample import Observations, Provenance, Sample
 from catglm.formula.scope import Scope
 from catglm.messages import check_choice
 
@@ -95,6 +95,19 @@ class FitOptions:
             raise ValueError(f"maxiter must be a whole number, 0 or more, not {self.maxiter!r}.")
         if self.tol is not None and not (isinstance(self.tol, int | float) and self.tol > 0):
             raise ValueError(f"tol must be a positive number, not {self.tol!r}.")
+
+    def settled(self, provenance: Provenance) -> FitOptions:
+        """Check `cov_type` against the weights and the clusters, and fill in its default."""
+        sampled = provenance.weighting == "sampling"
+        if sampled and self.cov_type == "nonrobust":
+            raise ValueError(
+                "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default) or 'cluster'."
+            )
+        if self.cov_type == "cluster" and not provenance.clustered:
+            raise ValueError(
+                "cov_type='cluster' needs cov_kwds={'groups': ...}, a column name or a vector."
+            )
+        return self if self.cov_type else replace(self, cov_type="HC0" if sampled else "nonrobust")
 
 
 class Structure(Protocol):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import html
+import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -186,9 +188,11 @@ class Report(Summary):
 
     def as_csv(self) -> str:
         """Return comma-separated values."""
-        return pd.DataFrame([row for section in self.sections for row in section.rows]).to_csv(
-            header=False, index=False
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            row for section in self.sections for row in section.rows
         )
+        return text.getvalue()
 
     def add_extra_txt(self, etext: Sequence[str]) -> None:
         """Add notes at the end."""

@@ -59,9 +59,9 @@ def _hypothesis(large: Fit, terms: Collection[ModelTerm], equal: bool) -> Array:
 def _quadratic(values: Array, root: Array, note: str = "") -> _Test:
     statistic, rank = quadratic_form(values, root)
     if np.isnan(statistic):
-        return _Test(np.nan, rank, "a coefficient diverges (separation); use method='lr'")
+        return _Test(np.nan, rank, "separated fit; use method='lr'")
     if rank < len(values):
-        return _Test(np.nan, len(values), "too few clusters or rows to test this many coefficients")
+        return _Test(np.nan, len(values), "too few clusters for this many coefficients")
     return _Test(statistic, rank, note)
 
 
@@ -82,7 +82,7 @@ def _compare(
         small, large = revised(smaller), revised(larger)
         statistic = max(2 * (large.estimate.loglike - small.estimate.loglike), 0.0)
         notes = [
-            f"the {size} fit {text}"
+            f"{size} fit {text}"
             for size, one in (("smaller", small), ("larger", large))
             if (text := caveat(one))
         ]
@@ -98,7 +98,7 @@ def _compare(
             large.estimate.params,
             large.estimate.n_binding or not large.estimate.stationary,
         )
-        note = f"the larger fit {caveat(large)}" if doubtful else ""
+        note = f"larger fit {caveat(large)}" if doubtful else ""
     else:
         # The score test is the Wald test of one scoring step away from the smaller fit.
         large, note = (

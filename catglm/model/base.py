@@ -110,7 +110,10 @@ class CategoricalModel(LikelihoodModel):
         CatGLMResults
         """
         own, extra = sort_options(options, option_names(FitOptions), ("cov_kwds", "disp"))
-        model, settings = self.prepared(FitOptions(**own), extra.get("cov_kwds"))
+        settings = FitOptions(**own)
+        clusters = cluster_options(settings.cov_type, extra.get("cov_kwds"))
+        model = self._with_clusters(clusters) if clusters else self
+        settings = settings.settled(model.sample.provenance)
         results = model.solve(
             settings, None if start_params is None else model.checked(start_params, "start_params")
         )
@@ -120,27 +123,6 @@ class CategoricalModel(LikelihoodModel):
                 f"llf {results.llf:.6f} after {results.estimate.iterations} iterations; converged: {results.converged}"
             )
         return results
-
-    def prepared(
-        self, options: FitOptions, cov_kwds: Mapping[str, Any] | None
-    ) -> tuple[Self, FitOptions]:
-        """Settle the covariance type, and return a model whose rows have their clusters."""
-        clusters, sampled = (
-            cluster_options(options.cov_type, cov_kwds),
-            self.sample.provenance.weighting == "sampling",
-        )
-        if sampled and options.cov_type == "nonrobust":
-            raise ValueError(
-                "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default) or 'cluster'."
-            )
-        if options.cov_type == "cluster" and not (clusters or self.sample.provenance.clustered):
-            raise ValueError(
-                "cov_type='cluster' needs cov_kwds={'groups': ...}, a column name or a vector."
-            )
-        model = self._with_clusters(clusters) if clusters else self
-        return model, options if options.cov_type else replace(
-            options, cov_type="HC0" if sampled else "nonrobust"
-        )
 
     def _with_clusters(self, clusters: dict[str, Any]) -> Self:
         recipe = self.recipe

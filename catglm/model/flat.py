@@ -13,7 +13,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.basis import ColumnSummary
 from catglm.core.estimation import estimate
-from catglm.core.problem import Problem
+from catglm.core.problem import Problem, default_tolerance
 from catglm.core.rows import RowSource
 from catglm.core.solver import Settings
 from catglm.formula.encoder import Regressor
@@ -165,8 +165,7 @@ class CatGLM(CategoricalModel):
                 "penalty='jeffreys' does not apply with scale or stereotype terms, or with estimated df. Remove those, or the penalty."
             )
         basis = self._summary.basis(likelihood.predictor, specification.offset is not None)
-        # This keeps the last step, and so the error in the covariance, near one part in a million.
-        tol = options.tol or min(1e-12 * max(totals.n_observations, 10), 1e-7)
+        tol = options.tol or default_tolerance(len(self.source))
         settings = Settings(
             options.method,
             options.maxiter,

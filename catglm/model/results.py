@@ -264,11 +264,14 @@ class CatGLMResults(LikelihoodModelResults):
         """`nobs` less the number of parameters."""
         return self.nobs - len(self.estimate.params)
 
+    @property
+    def has_criteria(self) -> bool:
+        """Whether AIC, BIC and `llr` apply: not under sampling weights or a penalty."""
+        penalized = any(part.options.penalty for part in self.components.values())
+        return not penalized and self.sample.provenance.weighting != "sampling"
+
     def _maximum(self, what: str) -> float:
-        # With clusters alone llf is still the maximum of the likelihood that was fitted.
-        if self.sample.provenance.weighting == "sampling" or any(
-            part.options.penalty for part in self.components.values()
-        ):
+        if not self.has_criteria:
             raise ValueError(
                 f"{what} is not valid {likelihood_obstacle(self)}. Use wald_test() or anova(), or compare(..., criterion='cv')."
             )
@@ -422,6 +425,11 @@ class CatGLMResults(LikelihoodModelResults):
             fname.write(content)
 
     load = staticmethod(saving.load)
+
+    def __copy__(self) -> CatGLMResults:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return saving.restore, (saving.state_of(self),)

@@ -82,9 +82,7 @@ def _fit_facts(fit: Any) -> list[list[str]]:
             f"{fit.llf:.6f} with {len(estimate.params):,} parameters (null {fit.llnull:.6f})",
         ]
     ]
-    if fit.sample.provenance.weighting != "sampling" and not any(
-        part.options.penalty for part in fit.components.values()
-    ):
+    if fit.has_criteria:
         facts.append(
             [
                 "Criteria",

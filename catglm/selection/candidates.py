@@ -1,0 +1,195 @@
+"""Candidate models on one set of rows: read once, merged, and fitted quietly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catglm.core.cdfs import AnyCdf, resolve_cdf
+from catglm.core.ratios import RATIOS, resolve_ratio
+from catglm.formula.columns import Table
+from catglm.formula.parser import parse_response
+from catglm.formula.sample import GROUPS, STRATA, Observations, Provenance
+from catglm.formula.scope import Scope
+from catglm.inference.protocol import FitOptions, ModelTerm
+from catglm.messages import check_choice
+from catglm.model.base import cluster_options
+from catglm.model.building import (
+    DataOptions,
+    ModelOptions,
+    Plan,
+    Reader,
+    option_names,
+    sort_options,
+    specify,
+)
+from catglm.model.flat import CatGLM
+from catglm.model.specification import Specification
+
+STANDARD_CDFS = ("logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max")
+
+
+def status_of(fit: Any) -> str:
+    """Return "ok", "boundary", "separated" or "not converged". Only the first two can win."""
+    if fit.diverging:
+        return "separated"
+    return "not converged" if not fit.converged else "boundary" if fit.estimate.n_binding else "ok"
+
+
+class Candidate(NamedTuple):
+    """A model that was tried. Its `score` is infinite unless it can win."""
+
+    fit: Any
+    status: str
+    score: float
+
+
+def merged(rows: Observations) -> Observations:
+    """Merge observations that agree in everything that a model reads, and remember their terms."""
+    names = [name for name in rows.table.columns if name not in (GROUPS, STRATA)]
+    groups = rows.table.assign({"(response)": rows.codes}).group_numbers([*names, "(response)"])
+    few = rows.take(np.unique(groups, return_index=True)[1])
+    table = Table(few.table.columns, len(few), memo={})
+    return replace(
+        few,
+        table=table,
+        weights=np.bincount(groups, rows.weights).astype(float),
+        provenance=Provenance("frequency"),
+        grouped=False,
+    )
+
+
+def as_list(values: Any) -> list[Any]:
+    """Accept one option where several may be given."""
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The rows that every candidate uses, and how candidates are fitted and scored."""
+
+    plan: Plan
+    shared: dict[str, Any]
+    sample: Observations
+    options: FitOptions
+    criterion: str
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        formula: str,
+        scope: Scope,
+        criterion: str,
+        options: Mapping[str, Any],
+        criteria: tuple[str, ...] = ("aic", "bic"),
+    ) -> Search:
+        """Read the data for the search called `name`."""
+        check_choice("criterion", criterion, criteria)
+        own, data, fit, extra = sort_options(
+            options,
+            option_names(ModelOptions),
+            option_names(DataOptions),
+            option_names(FitOptions),
+            ["cov_kwds"],
+        )
+        settings = FitOptions(**fit)
+        if criterion != "cv" and (data.get("sampling_weights") is not None or settings.penalty):
+            raise ValueError(
+                f"{criterion.upper()} is not valid under sampling weights or a penalty. Use compare(..., criterion='cv')."
+            )
+        scope.require_memory(name)
+        reader = Reader(
+            parse_response(formula),
+            scope,
+            DataOptions(**data, clusters=cluster_options(settings.cov_type, extra.get("cov_kwds"))),
+        )
+        plan = reader.plan(formula, ModelOptions(**own))
+        shared, sample = reader.read()
+        return cls(
+            plan, shared, sample.in_memory(name), settings.settled(sample.provenance), criterion
+        )
+
+    def ratios(self, given: Any, ordered: bool) -> list[str]:
+        """List the ratios to try: those given, or all that suit the response."""
+        given = self.plan.options.ratio if given is None else given
+        if given is not None:
+            return [resolve_ratio(ratio).name for ratio in as_list(given)]
+        return list(RATIOS) if ordered else ["reference"]
+
+    @staticmethod
+    def cdfs(given: Any) -> list[AnyCdf]:
+        """List the cdfs to try."""
+        return [resolve_cdf(cdf) for cdf in (STANDARD_CDFS if given is None else as_list(given))]
+
+    def specify(self, response: Any = None, **changes: Any) -> Specification:
+        """Return the formula's model under other options, dropping any that its ratio lacks."""
+        options = replace(self.plan.options, **changes)
+        if "ratio" in changes:
+            options = (
+                replace(options, thresholds="flexible")
+                if options.ratio == "reference"
+                else replace(options, reference=None)
+            )
+        return specify(
+            self.plan._replace(options=options), response or self.sample.response, **self.shared
+        )
+
+    @property
+    def cost(self) -> float:
+        """What the criterion charges for a parameter."""
+        return math.log(self.sample.nobs) if self.criterion == "bic" else 2.0
+
+    def attempt(
+        self,
+        specification: Specification,
+        rows: Observations,
+        near: Any = None,
+        thorough: bool = True,
+    ) -> Candidate:
+        """Fit a candidate, from the fit `near` if that extends to it. Nothing stops the search."""
+        try:
+            model = CatGLM.checked_on(specification, rows)
+            usable = (
+                near is not None and near.converged and near.likelihood.ratio is specification.ratio
+            )
+            start = (
+                model.specification.start_from(near.specification, near.estimate.params)
+                if usable
+                else None
+            )
+            options = self.options if thorough else replace(self.options, tol=1e-4, maxiter=25)
+            fit = model.solve(replace(options, cov_type="nonrobust"), start, restart=thorough)
+        except (ValueError, FloatingPointError) as error:
+            return Candidate(None, f"failed: {error}", math.inf)
+        score = self.cost * len(fit.estimate.params) - 2 * fit.llf
+        return Candidate(fit, status_of(fit), score if fit.converged else math.inf)
+
+    def on_all_rows(self, fit: Any) -> Any:
+        """Give a fit to the merged rows back its own rows and covariance type."""
+        return type(fit)(CatGLM.of(fit.specification, self.sample), fit.estimate, self.options)
+
+
+Effects = tuple[str | None, ...]
+
+
+def with_effects(specification: Specification, effects: Effects) -> Specification:
+    """Give each of the specification's terms an effect, or leave it out."""
+    return specification.revised(dict(zip(specification.terms, effects)))
+
+
+def respects_marginality(terms: list[ModelTerm], effects: Effects, changed: int) -> bool:
+    """Tell whether the changed term is no freer than its margins, and as free as its interactions."""
+    freedom = {None: 0, "global": 1, "scale": 1, "stereotype": 2, "local": 3}
+    own, term = freedom[effects[changed]], terms[changed]
+    return all(
+        not (term.contains(other) and own > freedom[effect])
+        and not (other.contains(term) and own < freedom[effect])
+        for other, effect in zip(terms, effects)
+    )

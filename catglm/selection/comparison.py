@@ -1,0 +1,238 @@
+"""Rank a grid of models, or fits that already exist."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from catglm.core import Array
+from catglm.formula.sample import GROUPS, Observations
+from catglm.formula.scope import caller_names, open_scope
+from catglm.inference.likelihood_ratio import check_same_rows
+from catglm.inference.prediction import probabilities
+from catglm.inference.progress import progress_bar
+from catglm.inference.sandwich import cluster_numbers
+from catglm.messages import check_choice
+from catglm.model.description import design_name
+from catglm.selection.candidates import Candidate, Search, as_list, merged, status_of
+
+_CRITERIA = ("aic", "bic", "cv")
+
+
+class Comparison(pd.DataFrame):
+    """A ranked table of models.
+
+    Attributes
+    ----------
+    fits : dict
+        Each row's fit by its label, or None if it failed.
+    criterion : str
+        The column that ranks the rows.
+    """
+
+    _metadata: ClassVar[list[str]] = ["fits", "criterion"]
+
+    @property
+    def best(self) -> Any:
+        """The first fit. Its summary says that it was selected."""
+        if self["status"].iloc[0] not in ("ok", "boundary"):
+            raise ValueError(
+                "No candidate has a proper maximum. See the status column, and simplify the formula."
+            )
+        fit = self.fits[self.index[0]]
+        fit.search_path = pd.DataFrame(self)
+        return fit
+
+
+def _held_out_weights(rows: Observations, folds: int, seed: Any) -> Array:
+    """Share each observation's weight among the folds, (folds, n), keeping clusters together."""
+    rng, weights = np.random.default_rng(seed), rows.unit_weights()
+    if GROUPS in rows.table.columns:
+        clusters, labels = cluster_numbers(rows)
+        fold = rng.permutation(len(labels))[clusters] % folds
+    elif rows.provenance.weighting == "frequency" and not (weights % 1).any():
+        return rng.multinomial(weights.astype(np.int64), np.full(folds, 1 / folds)).T.astype(float)
+    else:
+        # Dealing out each category in turn keeps it in every training set.
+        fold = np.argsort(np.lexsort((rng.random(len(rows)), rows.codes))) % folds
+    return (fold == np.arange(folds)[:, None]) * weights
+
+
+def _cross_validate(fit: Any, held_out: Array) -> float:
+    """Return the mean of -log p on held-out rows; infinite if the model fails on some fold."""
+    rows, total = fit.sample.in_memory("Cross-validation"), 0.0
+    for weights in held_out:
+        training, testing = (
+            rows.reweighted(rows.codes, rows.unit_weights() - weights),
+            rows.reweighted(rows.codes, weights),
+        )
+        if not training.totals.counts.all():
+            raise ValueError(
+                "Some category has no rows left in a training fold. Merge rare categories, or rank by AIC or BIC."
+            )
+        try:
+            trained = fit.refit(sample=training, cov_type="nonrobust")
+        except ValueError:
+            return math.inf
+        predicted = probabilities(trained.specification, trained.estimate.params, testing.table)
+        total -= special.xlogy(
+            testing.weights, predicted[testing.codes, np.arange(len(testing))]
+        ).sum()
+    return math.inf if math.isnan(total) else total / held_out.sum()
+
+
+def _describe(specification: Any) -> dict[str, str]:
+    if not hasattr(specification, "ratio"):
+        return {"ratio": "tree", "cdf": "by node", "design": str(specification.tree)}
+    return {
+        "ratio": specification.ratio.name,
+        "cdf": specification.cdf.name,
+        "design": design_name(specification),
+    }
+
+
+def _grid(
+    search: Search, ratios: Any, cdfs: Any, designs: Any, progress: bool
+) -> dict[str, tuple[dict[str, str], Candidate]]:
+    rows, found = merged(search.sample), {}
+    designs = search.plan.options.design or ("global", "local") if designs is None else designs
+    grid = list(
+        itertools.product(
+            search.ratios(ratios, search.sample.response.has_order),
+            search.cdfs(cdfs),
+            as_list(designs),
+        )
+    )
+    previous = None
+    for ratio, cdf, design in progress_bar(grid, "compare", progress):
+        specification = search.specify(ratio=ratio, cdf=cdf, design=design)
+        description = _describe(specification)
+        if (label := ", ".join(description.values())) not in found:
+            near = (
+                previous
+                if previous and previous.likelihood.cdf is cdf and specification.likelihood.concave
+                else None
+            )
+            candidate = search.attempt(specification, rows, near)
+            previous = candidate.fit
+            found[label] = (
+                description,
+                candidate._replace(fit=previous and search.on_all_rows(previous)),
+            )
+    return found
+
+
+def _existing(fits: Any) -> dict[str, tuple[dict[str, str], Candidate]]:
+    named = (
+        dict(fits)
+        if isinstance(fits, Mapping)
+        else {f"model {i}": fit for i, fit in enumerate(as_list(fits), start=1)}
+    )
+    if not named or not all(hasattr(fit, "specification") for fit in named.values()):
+        raise ValueError("compare takes a formula with data, or a list or dict of catglm fits.")
+    for first, second in itertools.pairwise(named.values()):
+        check_same_rows(first, second)
+    # Copies, so that marking the best as selected leaves the user's own fit alone.
+    return {
+        label: (_describe(fit.specification), Candidate(copy.copy(fit), status_of(fit), 0.0))
+        for label, fit in named.items()
+    }
+
+
+def compare(
+    formula: Any,
+    data: Any = None,
+    *,
+    ratios: Any = None,
+    cdfs: Any = None,
+    designs: Any = None,
+    criterion: str = "aic",
+    folds: int = 5,
+    seed: Any = 0,
+    progress: bool = True,
+    eval_env: Any = 0,
+    **options: Any,
+) -> Comparison:
+    """Fit every combination of ratio, cdf and design to the same rows, and rank them.
+
+    Parameters
+    ----------
+    formula : str, or a list or dict of fits
+        Fits that already exist must use the same rows.
+    data, eval_env, **options
+        As for `catglm`.
+    ratios, cdfs, designs : list, optional
+        By default the ratios that suit the response, the six cdfs without a shape, and global
+        and local. A design applies to the terms that have no wrapper.
+    criterion : {"aic", "bic", "cv"}
+        "cv" is the cross-validated log score, the mean of -log p. Clusters stay in one fold.
+    folds : int
+    seed : int or numpy.random.Generator
+    progress : bool
+        Show a progress bar if this takes a while.
+
+    Returns
+    -------
+    DataFrame
+        `llf`, `n_params`, `aic`, `bic`, any `cv`, `delta` from the best, and `status`. Separated,
+        unconverged and failed models come last. `.fits[label]` and `.best` give the fits.
+    """
+    check_choice("criterion", criterion, _CRITERIA)
+    if not isinstance(folds, int) or folds < 2:
+        raise ValueError(f"folds must be a whole number, 2 or more, not {folds!r}.")
+    if isinstance(formula, str):
+        scope = open_scope(data, caller_names(eval_env))
+        cdfs = options.get("cdf") if cdfs is None else cdfs
+        found = _grid(
+            Search.open("compare", formula, scope, criterion, options, _CRITERIA),
+            ratios,
+            cdfs,
+            designs,
+            progress,
+        )
+    elif options or any(value is not None for value in (data, ratios, cdfs, designs)):
+        raise ValueError(
+            "Fits that already exist go in one list or dict, with no data or model options."
+        )
+    else:
+        found = _existing(formula)
+    records, held_out = {}, None
+    for label, (description, (fit, status, _)) in progress_bar(found.items(), "compare", progress):
+        record = records[label] = {
+            **description,
+            **dict.fromkeys(["llf", "n_params", "aic", "bic", criterion], math.nan),
+            "status": status,
+        }
+        if fit is None:
+            continue
+        record |= {"llf": fit.llf, "n_params": len(fit.estimate.params)}
+        if criterion != "cv" or fit.has_criteria:
+            record |= {"aic": fit.aic, "bic": fit.bic}
+        if criterion == "cv" and fit.converged:
+            held_out = (
+                _held_out_weights(fit.sample.in_memory("Cross-validation"), folds, seed)
+                if held_out is None
+                else held_out
+            )
+            record["cv"] = _cross_validate(fit, held_out)
+            record["status"] = (
+                status
+                if math.isfinite(record["cv"])
+                else "failed: no probability for a held-out row"
+            )
+    table = pd.DataFrame.from_dict(records, orient="index").rename_axis("model")
+    scores = table[criterion].where(table["status"].isin(["ok", "boundary"]))
+    table.insert(len(table.columns) - 1, "delta", scores - scores.min())
+    ranked = Comparison(table.iloc[np.argsort(scores.round(8).to_numpy(), kind="stable")])
+    ranked.fits, ranked.criterion = (
+        {label: found[label][1].fit for label in ranked.index},
+        criterion,
+    )
+    return ranked

@@ -1,0 +1,209 @@
+"""Move terms among absent, global and local, one at a time, while the criterion improves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import pandas as pd
+
+from catglm.formula.parser import parse
+from catglm.formula.scope import caller_names, open_scope
+from catglm.inference.progress import progress_bar
+from catglm.inference.protocol import ModelTerm
+from catglm.messages import check_choice
+from catglm.model.specification import spell_terms
+from catglm.selection.candidates import (
+    Candidate,
+    Effects,
+    Search,
+    as_list,
+    merged,
+    respects_marginality,
+    with_effects,
+)
+
+_LADDER = (None, "global", "stereotype", "local")
+
+
+def neighbors(
+    terms: list[ModelTerm],
+    effects: Effects,
+    allow_local: bool,
+    direction: str = "both",
+    pinned: Collection[int] = (),
+) -> Iterator[tuple[int, Effects]]:
+    """Yield each term that can move, with the effects after its move."""
+    for position, (term, current) in enumerate(zip(terms, effects)):
+        options = (
+            (None, "scale")
+            if term.effect == "scale"
+            else (None, "global", "local")[: 2 + allow_local]
+        )
+        for effect in () if position in pinned else options:
+            grows = (
+                effect is not None
+                and (current is None or _LADDER.index(effect) > _LADDER.index(current))
+                if effect != current
+                else None
+            )
+            moved = (*effects[:position], effect, *effects[position + 1 :])
+            if (
+                grows is not None
+                and direction in ("both", "forward" if grows else "backward")
+                and respects_marginality(terms, moved, position)
+            ):
+                yield position, moved
+
+
+def descend(
+    start: Effects,
+    moves: Callable[[Effects], Iterator[tuple[int, Effects]]],
+    attempt: Callable[[Effects, Any], Candidate],
+) -> Iterator[Effects]:
+    """Yield the start, and then each best neighbor for as long as that is an improvement."""
+    current, seen = start, {start}
+    while True:
+        yield current
+        here = attempt(current, None)
+        tried = {
+            moved: attempt(moved, here.fit) for _, moved in moves(current) if moved not in seen
+        }
+        if not tried:
+            return
+        current = min(tried, key=lambda moved: tried[moved].score)
+        if math.isinf(tried[current].score) and math.isinf(here.score):
+            # From a model that cannot win, head for smaller ones until some can.
+            current = min(
+                tried, key=lambda moved: sum(_LADDER.index(e) if e in _LADDER else 1 for e in moved)
+            )
+            if len(seen) > 2 * len(start):
+                return
+        elif not tried[current].score < here.score - 1e-6:
+            return
+        seen.add(current)
+
+
+def _pinned(keep: Any, terms: list[ModelTerm]) -> set[int]:
+    wanted = [
+        {factor.code for factor in term.factors}
+        for text in as_list(keep)
+        for term in parse(text).terms
+    ]
+    for factors in wanted:
+        if not any(set(term.factors) == factors for term in terms):
+            check_choice("term to keep", ":".join(sorted(factors)), [term.label for term in terms])
+    return {
+        position
+        for position, term in enumerate(terms)
+        if set(term.factors) in wanted and term.effect != "scale"
+    }
+
+
+def stepwise(
+    formula: str,
+    data: Any = None,
+    *,
+    criterion: str = "bic",
+    direction: str = "both",
+    keep: Any = (),
+    search_scale: bool = False,
+    progress: bool = True,
+    eval_env: Any = 0,
+    **options: Any,
+) -> Any:
+    """Choose for each term of a formula whether it is absent, global or local.
+
+    An interaction is never freer than the terms that it contains.
+
+    Parameters
+    ----------
+    formula : str
+        The candidate terms. The search starts from this model, unless it goes forward.
+    data, eval_env, **options
+        As for `catglm`. Terms in `scale` may be dropped too.
+    criterion : {"bic", "aic"}
+    direction : {"both", "forward", "backward"}
+        Forward starts from the kept terms alone, and only adds parameters.
+    keep : str or list of str
+        Terms that stay as the formula has them.
+    search_scale : bool
+        Let each term enter the scale too.
+    progress : bool
+        Show a progress bar if this takes a while.
+
+    Returns
+    -------
+    CatGLMResults
+        The chosen fit. `search_path` has every move tried, with `taken` marking the steps, and
+        `call()` gives the call that reproduces it.
+    """
+    check_choice("direction", direction, ("both", "forward", "backward"))
+    search = Search.open(
+        "stepwise", formula, open_scope(data, caller_names(eval_env)), criterion, options
+    )
+    given, rows = search.specify(), merged(search.sample)
+    extra = {
+        term: "scale"
+        for term in given.terms
+        if search_scale and term._replace(effect="scale") not in given.terms
+    }
+    widest = given.revised(extra)
+    terms, pinned = widest.terms, _pinned(keep, widest.terms)
+    needed = [
+        any(i == position or terms[i].contains(term) for i in pinned)
+        for position, term in enumerate(terms)
+    ]
+    start = tuple(
+        term.effect if term in given.terms and (direction != "forward" or kept) else None
+        for term, kept in zip(terms, needed)
+    )
+    tried: dict[Effects, Candidate] = {}
+    bar = progress_bar(None, "stepwise", progress)
+
+    def attempt(effects: Effects, near: Any) -> Candidate:
+        if effects not in tried:
+            tried[effects] = search.attempt(with_effects(widest, effects), rows, near)
+            bar.update()
+        return tried[effects]
+
+    def moves(effects: Effects) -> Iterator[tuple[int, Effects]]:
+        return neighbors(terms, effects, len(widest.equations) > 2, direction, pinned)
+
+    with bar:
+        steps = list(descend(start, moves, attempt))
+    if math.isinf(tried[steps[-1]].score):
+        raise ValueError(
+            f"No candidate has a proper maximum (the last was {tried[steps[-1]].status}). Keep fewer terms, or search both ways."
+        )
+
+    def record(step: int, move: str, effects: Effects) -> tuple[Any, ...]:
+        fit, status, _ = tried[effects]
+        right, scale = spell_terms(with_effects(widest, effects).terms)
+        size, llf = (math.nan, math.nan) if fit is None else (len(fit.estimate.params), fit.llf)
+        return (
+            step,
+            move,
+            right + f", scale={scale}" * bool(scale),
+            llf,
+            size,
+            search.cost * size - 2 * llf,
+            status,
+            steps[step : step + 1] == [effects],
+        )
+
+    path = [record(0, "start", start)]
+    for step, effects in enumerate(steps, start=1):
+        path += [
+            record(
+                step, f"{terms[i].label}: {effects[i] or 'absent'} -> {moved[i] or 'absent'}", moved
+            )
+            for i, moved in moves(effects)
+        ]
+    chosen = search.on_all_rows(tried[steps[-1]].fit)
+    chosen.search_path = pd.DataFrame(
+        path, columns=["step", "move", "model", "llf", "n_params", criterion, "status", "taken"]
+    )
+    chosen.announce()
+    return chosen
