@@ -14,6 +14,7 @@ from catglm.core.problem import Problem
 from catglm.core.separation import separating_directions
 from catglm.core.solver import Solution
 from catglm.core.starts import global_maximum, nearest_maximum
+from catglm.core.threads import thread_pool
 
 # Working columns have unit size, so only a nearly flat direction has a variance this large.
 _SUSPECT_VARIANCE = 1e3
@@ -173,7 +174,7 @@ def estimate(
 ) -> Estimate:
     """Maximize and judge. `start` is in public parameters; without `restart`, trust one climb."""
     likelihood = problem.likelihood
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), thread_pool(problem.large):
         found = [] if start is None else [nearest_maximum(problem, likelihood.to_working(start))]
         usable = bool(found) and found[0].point.value > -np.inf
         settled = usable and found[0].stationary and (likelihood.concave or not restart)

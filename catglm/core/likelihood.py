@@ -61,7 +61,7 @@ class Likelihood:
         """Estimate the numbers held for each row, which sets the size of a block."""
         predictor = self.predictor
         equations = 2 if self.ratio.paired and predictor.parallel else predictor.n_equations
-        copies = 1 + predictor.n_attributes + curvature * predictor.n_local
+        copies = 1 + predictor.n_attributes + 2 * curvature * predictor.n_local
         # With many parameters, a block must be long enough to repay adding up its information.
         cap = 2**19 // 512
         return min(cap, equations * copies + predictor.columns[-1].stop)

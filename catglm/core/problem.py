@@ -18,12 +18,12 @@ from catglm.core.rows import RowSource
 from catglm.core.solver import Objective, Settings, Solution, maximize
 
 # From this many rows, a fit to a sample is a cheap start, and information is worth recycling.
-_LARGE = 12_000
+LARGE = 12_000
 
 
 def default_tolerance(n_rows: int) -> float:
     """Return a bound on the decrement that leaves 8 good digits in the covariance, or 6 if large."""
-    return 1e-16 * max(n_rows, 10) if n_rows < _LARGE else min(1e-12 * n_rows, 1e-7)
+    return 1e-16 * max(n_rows, 10) if n_rows < LARGE else min(1e-12 * n_rows, 1e-7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Problem:
     @property
     def large(self) -> bool:
         """Whether passes over the rows are what a fit's time goes on."""
-        return len(self.source) >= _LARGE
+        return len(self.source) >= LARGE
 
     def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
         """Evaluate the objective."""

@@ -173,7 +173,7 @@ def maximize(
     inverse = None if guess is None else guess.inverse()
     metric = None if guess is None or inverse is None else _Metric(guess, inverse)
     point = climb.evaluate(start, kind if metric is None else None)
-    values: list[float] = []
+    history: list[tuple[float, float]] = []
     decrement, stationary, exact, slow = np.inf, False, False, 0
     while point.value > -np.inf:
         if point.information is not None:
@@ -188,12 +188,19 @@ def maximize(
         stationary = decrement < (
             tol if short or settings.tol > 1e-6 else _RIDGE_TOLERANCE * settings.unit
         )
-        stalled = len(values) > 8 and point.value - values[-8] < 1e-7 * settings.unit
-        finished = stationary or stalled or len(values) >= settings.maxiter
-        if kind == "expected" and settings.method == "fisher" and (climb.constrained or slow > 30):
+        # On a ridge, or at the limit of precision, many steps gain next to nothing.
+        stalled = len(history) > 8 and point.value - history[-8][0] < 1e-7 * settings.unit
+        stalled = stalled and (not short or decrement > history[-8][1] / 2)
+        negligible = decrement < 1e-9 * settings.unit + 1e-12 * abs(point.value)
+        finished = stationary or stalled or len(history) >= settings.maxiter
+        if (
+            kind == "expected"
+            and settings.method == "fisher"
+            and (climb.constrained or slow > 30 or stalled)
+        ):
             kind = "observed"
         elif finished and point.information is not None:
-            stationary |= stalled and decrement < 1e-6 * settings.unit
+            stationary |= stalled and negligible
             if stationary and short and exact and not climb.constrained:
                 point = point._replace(
                     params=point.params + step, value=point.value + decrement / 2
@@ -205,7 +212,7 @@ def maximize(
         trial, whole = climb.backtrack(point, step, None if reuse else kind)
         if trial is None:
             if point.information is not None:
-                stationary = decrement < 1e-6 * settings.unit
+                stationary = negligible
                 break
             trial = point
         elif whole and slow >= 2 and trial.value - point.value > 0.55 * decrement:
@@ -213,13 +220,13 @@ def maximize(
         if trial.information is None and not (reuse and whole):
             trial = objective(trial.params, kind)
         metric.learn(point, trial)
-        values.append(point.value)
+        history.append((point.value, decrement))
         point = trial
     return Solution(
         point,
         kind,
         metric.inverse if exact and metric is not None else None,
-        len(values),
+        len(history),
         decrement,
         stationary and point.value > -np.inf,
         climb.met_curvature,

@@ -31,9 +31,12 @@ def _blas() -> Any:
 
 
 @contextmanager
-def thread_pool() -> Iterator[None]:
-    """Move the BLAS threads to a pool that `map_blocks` uses, until the context ends."""
-    if not _limit_lock.acquire(blocking=False):
+def thread_pool(wanted: bool = True) -> Iterator[None]:
+    """Move the BLAS threads to a pool that `map_blocks` uses, until the context ends.
+
+    Hold it across a whole large job: idle BLAS threads spin, and would compete with the pool.
+    """
+    if not (wanted and _limit_lock.acquire(blocking=False)):
         yield
         return
     try:

@@ -36,7 +36,7 @@ class Coded:
     def recode(self, targets: Sequence[Any]) -> tuple[Array, list[Any]]:
         """Return each row's position in `targets`, and the labels that occur but have none."""
         if tuple(targets) == self.levels:
-            return self.codes, []
+            return self.codes.astype(np.intp, copy=False), []
         positions = match_labels(self.levels, targets)
         codes = positions.take(self.codes)
         unknown = self[codes < 0].present() if (positions < 0).any() else []
@@ -91,7 +91,9 @@ def _clean_objects(values: pd.Series) -> tuple[Column, Array]:
     kind = "string" if isinstance(values.dtype, pd.StringDtype) else types.infer_dtype(values)
     if kind in ("string", "mixed", "mixed-integer", "bytes", "categorical", "interval"):
         codes, levels = pd.factorize(values)
-        return Coded(codes, tuple(levels.tolist())), codes < 0
+        return Coded(
+            codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())
+        ), codes < 0
     missing = values.isna().to_numpy()
     if kind in ("integer", "boolean"):
         filled = np.where(missing, 0, values.to_numpy(object))
@@ -121,7 +123,7 @@ def _clean(values: Any) -> tuple[Column, Array | None]:
     if values.ndim == 2:
         return _clean(values.astype(float))
     if isinstance(dtype, pd.CategoricalDtype):
-        codes = getattr(values, "array", values).codes.astype(np.intp)
+        codes = getattr(values, "array", values).codes
         return Coded(codes, tuple(dtype.categories.tolist()), True, bool(dtype.ordered)), codes < 0
     values = pd.Series(values, copy=False)
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,13 @@ def deviances(observed: Array, expected: Array) -> Array:
     return np.maximum(2 * special.rel_entr(observed, expected).sum(axis=0), 0.0)
 
 
+def surrogate_quantile(fit: Fit) -> Callable[[Array], Array]:
+    """Return the quantile function that surrogate residuals follow if the model is right."""
+    first, *others = fit.components.values()
+    latent = first.likelihood.ratio.paired and not others
+    return first.likelihood.cdf_at(first.estimate.params).quantile if latent else special.ndtri
+
+
 def _surrogate(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
     values = probabilities(fit.specification, fit.estimate.params, observations.table)
     own = (observations.codes, np.arange(len(observations)))
@@ -64,10 +72,7 @@ def _surrogate(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
         - np.random.default_rng(seed).random(len(observations)) * values[own]
     )
     position = position.clip(1e-300, 1 - 1e-16)
-    first, *others = fit.components.values()
-    latent = first.likelihood.ratio.paired and not others
-    quantile = first.likelihood.cdf_at(first.estimate.params).quantile if latent else special.ndtri
-    return pd.Series(quantile(position), observations.index, name="surrogate")
+    return pd.Series(surrogate_quantile(fit)(position), observations.index, name="surrogate")
 
 
 def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame | pd.Series:

@@ -22,6 +22,7 @@ from catglm.formula.new_data import NewRows, claim_all
 from catglm.formula.parser import parse_response
 from catglm.formula.sample import Observations, Sample
 from catglm.formula.scope import Scope
+from catglm.inference.prediction import by_blocks
 from catglm.inference.protocol import FitOptions, Shift
 from catglm.inference.sandwich import square_root
 from catglm.messages import listing
@@ -145,21 +146,28 @@ class ChoiceSpecification(Specification):
             )
 
         def against_reference(long_values: Array) -> Array:
-            values = long_values.reshape(len(long_values), count, len(table))
+            values = long_values.reshape(len(long_values), count, long_values.shape[1] // count)
             return values[:, order[:-1]] - values[:, order[-1:]]
 
-        attributes = offset = None
-        if self.attributes:
-            long = self.layout.lengthen(table, self.encoder.variables(self.attributes))
-            attributes = against_reference(self.encoder.encode(long, self.attributes))
-            if any(r.effect == "local" for r in self.attributes):
-                own = np.eye(len(order) - 1)[:, :, None]
-                attributes = np.concatenate(
-                    [
-                        own * a if r.effect == "local" else a[None]
-                        for r, a in zip(self.attributes, attributes)
-                    ]
-                )
+        def attributes_of(block: Table) -> Array:
+            long = self.layout.lengthen(block, self.encoder.variables(self.attributes))
+            values, own = (
+                against_reference(self.encoder.encode(long, self.attributes)),
+                np.eye(len(order) - 1)[:, :, None],
+            )
+            return np.concatenate(
+                [
+                    own * a if r.effect == "local" else a[None]
+                    for r, a in zip(self.attributes, values)
+                ]
+            )
+
+        attributes, offset = (
+            by_blocks(attributes_of, table, count * len(self.attributes))
+            if self.attributes
+            else None,
+            None,
+        )
         if self.offset in self.layout.varying:
             offset = against_reference(
                 numbers(self.layout.lengthen(table, [self.offset]).columns[self.offset], "offset")[

@@ -13,9 +13,10 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.basis import ColumnSummary
 from catglm.core.estimation import estimate
-from catglm.core.problem import Problem, default_tolerance
+from catglm.core.problem import LARGE, Problem, default_tolerance
 from catglm.core.rows import RowSource
 from catglm.core.solver import Settings
+from catglm.core.threads import thread_pool
 from catglm.formula.encoder import Regressor
 from catglm.formula.new_data import NewRows, array_frame
 from catglm.formula.sample import Sample
@@ -127,7 +128,9 @@ class CatGLM(CategoricalModel):
         """Join a specification to rows, dropping the columns that are aliased on them."""
         specification.check_size(sample)
         model = cls.of(specification, sample)
-        if aliased := model._find_aliased():
+        with thread_pool(sample.totals.n_observations >= LARGE):
+            aliased = model._find_aliased()
+        if aliased:
             model = cls.of(
                 replace(specification, aliased=(*specification.aliased, *aliased)), sample
             )

@@ -1,0 +1,17 @@
+"""Plots of a fit. Each takes and returns matplotlib axes; `plots.data` has the frame behind each."""
+
+from catglm.plots import data
+from catglm.plots.checks import calibration, comparison, profile, residuals
+from catglm.plots.effects import coefficients, latent, probabilities, tree
+
+__all__ = [
+    "calibration",
+    "coefficients",
+    "comparison",
+    "data",
+    "latent",
+    "probabilities",
+    "profile",
+    "residuals",
+    "tree",
+]

@@ -1,0 +1,143 @@
+"""Plots that check a model, or compare several."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.inference.goodness import quantile_groups
+from catglm.inference.wald import critical_value
+from catglm.plots import data
+from catglm.plots.style import DISTINCT, GUIDE, axes, colors, legend, text
+
+_MOST_POINTS = 5000
+
+
+def profile(fit: Any, name: str, *, ax: Any = None) -> Any:
+    """Draw a parameter's profile likelihood beside the Wald approximation.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    name : str
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table, ax = data.profile(fit, name), axes(ax)
+    ax.plot(table["value"], table["statistic"], color=DISTINCT[0], linewidth=2, label="profile")
+    ax.plot(
+        table["value"], table["wald"], color=DISTINCT[1], linestyle=":", linewidth=2, label="Wald"
+    )
+    ax.axhline(critical_value(0.05) ** 2, **GUIDE, label="95% limit")
+    ax.set(xlabel=text(name), ylabel="Likelihood ratio statistic", ylim=(0, 7))
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
+    return ax
+
+
+def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any = None) -> Any:
+    """Draw each category's observed share against its predicted probability.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    new : DataFrame, optional
+        Data with the response; by default the fitted rows.
+    bins : int, optional
+        By default between 3 and 10, by the size of the data.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table, ax, response = (
+        data.calibration(fit, new, bins=bins),
+        axes(ax),
+        fit.specification.response,
+    )
+    palette = colors(len(response.categories), response.has_order)
+    for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
+        ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)
+    ax.axline((0, 0), slope=1, **GUIDE)
+    ax.set(xlabel="Predicted probability", ylabel="Observed share")
+    legend(ax, response.categories, palette, response.name)
+    return ax
+
+
+def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any = None) -> Any:
+    """Draw surrogate residuals against a variable, or against their quantiles under the model.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    variable : str, optional
+        A trend in the medians suggests a missing term; without it, a bend suggests another cdf.
+    seed : int or numpy.random.Generator
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table, ax = data.residuals(fit, variable, seed=seed), axes(ax)
+    values, jitter = table["value"], 0.0
+    if values.dtype.kind not in "if":
+        values, labels = pd.factorize(values, sort=True)
+        jitter = 0.15
+        ax.set_xticks(range(len(labels)), [text(label) for label in labels])
+    x, y, rng = np.asarray(values, float), table["residual"].to_numpy(), np.random.default_rng(0)
+    shown = rng.permutation(len(x))[:_MOST_POINTS]
+    ax.scatter(
+        x[shown] + jitter * rng.uniform(-1, 1, len(shown)),
+        y[shown],
+        10,
+        DISTINCT[0],
+        alpha=min(0.7, 15 / len(shown) ** 0.5),
+        linewidths=0,
+    )
+    if variable is None:
+        ax.axline((0, 0), slope=1, **GUIDE)
+    else:
+        groups = (
+            x
+            if jitter
+            else quantile_groups(x, table["weight"].to_numpy(), int(np.clip(len(x) // 30, 3, 12)))
+        )
+        medians = pd.DataFrame({"x": x, "y": y}).groupby(groups).median()
+        ax.plot(medians["x"], medians["y"], "o-", color=DISTINCT[5], label="median")
+        ax.axhline(np.median(y), **GUIDE)
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
+    ax.set(xlabel=text(variable or "Quantile under the model"), ylabel="Surrogate residual")
+    return ax
+
+
+def comparison(table: Any, *, top: int = 20, ax: Any = None) -> Any:
+    """Draw how far the leading models of `compare` are from the best.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What `compare` returned.
+    top : int
+        How many models to show.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    shown = data.comparison(table, top=top)
+    ax, y = axes(ax, 1.2 + 0.24 * len(shown)), np.arange(len(shown))
+    ax.hlines(y, 0, shown["delta"], color="0.8")
+    ax.plot(shown["delta"], y, "o", color=DISTINCT[0])
+    ax.set_yticks(y, [text(label) for label in shown.index])
+    ax.set(
+        xlabel=f"{getattr(table, 'criterion', 'criterion').upper()} above the best (lower is better)",
+        ylim=(len(shown), -1),
+    )
+    return ax

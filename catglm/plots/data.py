@@ -1,0 +1,170 @@
+"""The frame behind each plot. None of these needs matplotlib."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.formula.columns import as_series
+from catglm.inference.goodness import quantile_groups
+from catglm.inference.prediction import rows_to_predict, warn_of_crossing
+from catglm.inference.residuals import cells_of, surrogate_quantile
+from catglm.inference.scenarios import describe_variable, fitted_population
+from catglm.messages import check_choice
+from catglm.model.description import triplet
+
+
+def probabilities(
+    fit: Any,
+    variable: str,
+    *,
+    values: Any = None,
+    at: Any = "mean",
+    which: str = "prob",
+    alpha: float = 0.05,
+) -> pd.DataFrame:
+    """Return `estimate`, `lower` and `upper` for each `value` of a variable and each `category`."""
+    population = fitted_population(fit, "This plot")
+    if values is None and describe_variable(fit, population, variable).smooth:
+        values = np.linspace(*population.quantiles(variable, [0.0, 1.0]), 50)
+    table = fit.standardized(variable, values, at=at, which=which).means.summary_frame(alpha)
+    return (
+        table[["estimate", "se", "lower", "upper"]].rename_axis(["value", "category"]).reset_index()
+    )
+
+
+def coefficients(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+    """Return each slope's row of the parameter table, with its `estimate`, `lower` and `upper`."""
+    table = fit.model.parameter_table.join(fit.summary_frame(alpha)[["estimate", "lower", "upper"]])
+    return table[table["term"].notna()]
+
+
+def latent(fit: Any, new: Any = None) -> pd.DataFrame:
+    """Return the latent `density` at each `value`, by `row` and by the `category` that it gives."""
+    if None not in fit.components or not fit.likelihood.ratio.paired:
+        raise ValueError(
+            "Only the cumulative ratio has one latent variable. For a tree, pass a cumulative node, fit.nodes[name]."
+        )
+    specification, params = fit.specification, fit.estimate.params
+    table = rows_to_predict(fit, new).table
+    if new is None:
+        order = np.argsort(-specification.eta(params, table).mean(axis=0))
+        table = table.take(order[np.unique((np.array([0.1, 0.5, 0.9]) * len(order)).astype(int))])
+    if not 0 < len(table) <= 12:
+        raise ValueError(f"Give between 1 and 12 complete rows to draw, not {len(table):,}.")
+    crossed = np.isnan(warn_of_crossing(specification.probabilities(params, table))[0])
+    eta, design = fit.likelihood.eta(params, specification.rows(table))
+    predictor, cdf, spreads = (
+        fit.likelihood.predictor,
+        fit.likelihood.cdf_at(params),
+        1 / design.local[0],
+    )
+    centers = predictor.intercepts(predictor.split(params)).mean() - spreads * eta.mean(axis=0)
+    shown = {name: as_series(table.columns[name]) for name in list(specification.variables)[:4]}
+    low, high = cdf.quantile(np.array([0.002, 0.998] if cdf.log_concave else [0.03, 0.97]))
+    parts = []
+    for row in np.flatnonzero(~crossed):
+        label = ", ".join(
+            f"{name} = {v:.4g}" if isinstance(v := column[row], float) else f"{name} = {v}"
+            for name, column in shown.items()
+        )
+        edges = [min(low, eta[0, row] - 0.5), *eta[:, row], max(high, eta[-1, row] + 0.5)]
+        errors = np.linspace(edges[:-1], edges[1:], 60).T.ravel()
+        density = np.exp(cdf.terms(errors).log_pdf) / spreads[row]
+        categories = pd.Index(fit.equations, tupleize_cols=False).repeat(60)
+        parts.append(
+            pd.DataFrame(
+                {
+                    "row": row,
+                    "label": label,
+                    "category": categories,
+                    "value": centers[row] + spreads[row] * errors,
+                    "density": density,
+                }
+            )
+        )
+    return (
+        pd.concat(parts, ignore_index=True)
+        if parts
+        else pd.DataFrame(columns=["row", "label", "category", "value", "density"])
+    )
+
+
+def profile(fit: Any, name: str) -> pd.DataFrame:
+    """Return `fit.profile_likelihood(name)`, with the Wald approximation as `wald`."""
+    table = fit.profile_likelihood(name)
+    return table.assign(wald=((table["value"] - fit.params[name]) / fit.bse[name]) ** 2)
+
+
+def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.DataFrame:
+    """Return the mean `predicted` and the `observed` share of each `category`, in bins."""
+    cells = cells_of(
+        fit, fit.sample.in_memory("This plot") if new is None else fit.specification.observe(new)
+    )
+    usable, parts = ~np.isnan(warn_of_crossing(cells.probabilities)[0]), []
+    weights = cells.rows.unit_weights()[usable]
+    bins = bins or int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10))
+    for category, observed, predicted in zip(
+        cells.rows.response.categories, cells.observed[:, usable], cells.probabilities[:, usable]
+    ):
+        groups = quantile_groups(predicted, weights, bins)
+        size = np.bincount(groups, weights)
+        shares = {
+            "predicted": np.bincount(groups, predicted * weights) / size,
+            "observed": np.bincount(groups, observed) / size,
+        }
+        parts.append(pd.DataFrame({"category": [category] * len(size), **shares, "weight": size}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0) -> pd.DataFrame:
+    """Return each surrogate `residual` and `weight`, beside a variable or its quantile as `value`."""
+    rows, values = fit.sample.in_memory("This plot"), fit.residuals("surrogate", seed=seed)
+    weights = rows.unit_weights()
+    if variable is None:
+        order = np.argsort(values.to_numpy())
+        shares = np.empty(len(order))
+        shares[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+        beside = surrogate_quantile(fit)(shares)
+    else:
+        check_choice("variable", variable, fit.specification.variables)
+        beside = as_series(rows.table.columns[variable]).array
+    return pd.DataFrame(
+        {"value": beside, "residual": values.to_numpy(), "weight": weights}, values.index
+    )
+
+
+def tree(fit: Any) -> pd.DataFrame:
+    """Return each vertex's `label`, `model`, `depth`, `position` and the row of its `parent`."""
+    if not hasattr(fit, "tree"):
+        raise ValueError("This fit has no tree. Pass tree= to catglm().")
+    rows: list[dict[str, Any]] = []
+
+    def place(vertex: Any, depth: int, parent: int) -> float:
+        leaf, own = isinstance(vertex, str), len(rows)
+        model = None if leaf else triplet(fit.nodes[vertex.name].specification)
+        rows.append(
+            {
+                "label": vertex if leaf else vertex.name,
+                "model": model,
+                "depth": depth,
+                "parent": parent,
+            }
+        )
+        spots = (
+            [fit.tree.leaves.index(vertex)]
+            if leaf
+            else [place(child, depth + 1, own) for child in vertex.children]
+        )
+        rows[own]["position"] = (spots[0] + spots[-1]) / 2
+        return rows[own]["position"]
+
+    place(fit.tree, 0, -1)
+    return pd.DataFrame(rows)
+
+
+def comparison(table: pd.DataFrame, *, top: int = 20) -> pd.DataFrame:
+    """Return the leading rows of a table from `compare`, leaving out those that cannot win."""
+    return pd.DataFrame(table[table["delta"].notna()].head(top))

@@ -1,0 +1,220 @@
+"""Plots of what a model says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.inference.protocol import qualified
+from catglm.inference.scenarios import describe_variable, fitted_population
+from catglm.plots import data
+from catglm.plots.style import DISTINCT, GUIDE, axes, colors, legend, text
+
+
+def probabilities(
+    fit: Any, variable: str, *, stacked: bool = False, ax: Any = None, **options: Any
+) -> Any:
+    """Draw the probabilities against a variable, with confidence bands or stacked.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    variable : str
+    stacked : bool
+    ax : matplotlib.axes.Axes, optional
+    **options
+        `values`, `at`, `which` and `alpha`, as for `standardized`. By default the other numbers
+        are at their means, and factors are averaged over.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    which, response = options.get("which", "prob"), fit.specification.response
+    if stacked and which != "prob":
+        raise ValueError("Only which='prob' can be stacked.")
+    table, ax = data.probabilities(fit, variable, **options), axes(ax)
+    values, labels = table["value"].unique(), list(table["category"].unique())
+    estimate, lower, upper = (
+        table[name].to_numpy().reshape(len(values), -1).T for name in ("estimate", "lower", "upper")
+    )
+    palette, smooth = (
+        colors(len(labels), response.has_order),
+        describe_variable(fit, fitted_population(fit, "This plot"), variable).smooth,
+    )
+    x, floors = (
+        np.asarray(values, float) if smooth else np.arange(len(values)),
+        np.cumsum(estimate, axis=0) - estimate,
+    )
+    shifts = np.linspace(-0.3, 0.3, len(labels) + 2)[1:-1]
+    for color, y, low, high, floor, shift in zip(palette, estimate, lower, upper, floors, shifts):
+        if stacked and smooth:
+            ax.fill_between(x, floor, floor + y, facecolor=color, edgecolor="white", linewidth=0.5)
+        elif stacked:
+            ax.bar(x, y, 0.7, floor, color=color, edgecolor="white", linewidth=0.5)
+        elif smooth:
+            ax.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)
+            ax.plot(x, y, color=color, linewidth=2)
+        else:
+            ax.errorbar(x + shift, y, [y - low, high - y], fmt="o", color=color)
+    if not smooth:
+        crowded = sum(len(str(value)) for value in values) > 50
+        ax.set_xticks(
+            x,
+            [text(value) for value in values],
+            **({"rotation": 40, "ha": "right"} if crowded else {}),
+        )
+    ax.margins(x=0 if smooth else 0.1)
+    ax.set(
+        xlabel=text(variable),
+        ylabel={
+            "prob": "Probability",
+            "cumulative": "Cumulative probability",
+            "mean": "Mean score",
+        }[which],
+    )
+    if which != "mean":
+        ax.set_ylim(0, 1 if stacked else None)
+        legend(ax, labels, palette, response.name, reverse=stacked)
+    return ax
+
+
+def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
+    """Draw each slope with its interval; a local effect has one for each cut.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    alpha : float
+        One minus the coverage.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table = data.coefficients(fit, alpha=alpha)
+    ax, local = axes(ax, 1.6 + 0.24 * len(table)), table["effect"] == "local"
+    labels = list(table["category"][local].unique())
+    palette = colors(len(labels), fit.specification.response.has_order)
+    names = [
+        qualified(node, "scale." * (effect == "scale") + column)
+        for node, effect, column in zip(table["node"], table["effect"], table["column"])
+    ]
+    # Half a row of space sets each column's coefficients apart from the next column's.
+    positions = pd.Series(np.arange(len(table)) + 0.8 * pd.factorize(np.array(names))[0], names)
+    for y, row in zip(positions, table.itertuples()):
+        color = palette[labels.index(row.category)] if row.effect == "local" else "black"
+        if np.isnan(row.lower):
+            ax.text(0, y, " no finite estimate", color=color, va="center", fontsize="small")
+        else:
+            ax.errorbar(
+                row.estimate,
+                y,
+                xerr=row.upper - row.estimate,
+                fmt="o" if row.effect == "local" else "s",
+                color=color,
+            )
+    ticks = positions.groupby(level=0, sort=False).mean()
+    ax.set_yticks(ticks, [text(name) for name in ticks.index])
+    ax.set(
+        xlabel=f"Coefficient, with {100 * (1 - alpha):g}% interval",
+        ylim=(positions.to_numpy().max(initial=0) + 1, -1),
+    )
+    ax.axvline(0, **GUIDE)
+    if labels:
+        legend(ax, labels, palette, "Equation")
+    return ax
+
+
+def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
+    """Draw the latent density of a cumulative model, cut into categories by the thresholds.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    new : DataFrame, optional
+        The covariates of up to 12 densities. By default a low, a middle and a high fitted row.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table = data.latent(fit, new)
+    ax, palette = axes(ax, 1.8 + 1.1 * table["row"].nunique()), colors(len(fit.equations), True)
+    height = 1.35 * table["density"].max()
+    for number, (_, row) in enumerate(table.groupby("row")):
+        floor = -number * height
+        for color, (_, part) in zip(palette, row.groupby("category", sort=False)):
+            ax.fill_between(
+                part["value"], floor, floor + part["density"], facecolor=color, linewidth=0
+            )
+        ax.vlines(
+            row.groupby("category", sort=False)["value"].max()[:-1],
+            floor,
+            floor + 0.8 * height,
+            **GUIDE | {"zorder": 2},
+        )
+        ax.text(
+            0,
+            floor + 0.83 * height,
+            text(row["label"].iloc[0]),
+            transform=ax.get_yaxis_transform(),
+            fontsize="small",
+        )
+    ax.set(
+        xlabel="Latent variable (dashed: thresholds)",
+        yticks=[],
+        ylim=(None, height) if len(table) else None,
+    )
+    ax.spines["left"].set_visible(False)
+    legend(ax, fit.equations, palette, fit.specification.response.name)
+    return ax
+
+
+def tree(fit: Any, *, ax: Any = None) -> Any:
+    """Draw a fitted tree, with each node's (ratio, cdf, design).
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table = data.tree(fit)
+    leaves, end, fresh = table["model"].isna(), table["depth"].max(), ax is None
+    ax, x = axes(ax, 0.8 + 0.7 * leaves.sum()), table["depth"].where(~leaves, end)
+    if fresh:
+        ax.figure.set_figwidth(max(7.5, 1.9 * (end + 1)))
+    for row in table.itertuples():
+        if row.parent >= 0:
+            start = x[row.parent]
+            ax.plot(
+                [start, start, x[row.Index]],
+                [table["position"][row.parent], row.position, row.position],
+                color="0.5",
+                linewidth=1,
+            )
+        if leaves[row.Index]:
+            ax.text(end + 0.03, row.position, text(row.label), va="center")
+        else:
+            ratio, cdf, design = row.model.split(", ", 2)
+            box = {"boxstyle": "round", "facecolor": "white", "edgecolor": DISTINCT[0]}
+            ax.text(
+                row.depth,
+                row.position,
+                text(f"{row.label}\n{ratio}, {cdf},\n{design}"),
+                ha="center",
+                va="center",
+                fontsize="small",
+                bbox=box,
+            )
+    ax.set(xlim=(-0.5, end + 0.6), ylim=(leaves.sum() - 0.5, -0.5))
+    ax.set_axis_off()
+    return ax

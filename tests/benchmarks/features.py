@@ -1,0 +1,152 @@
+"""Time every feature on small, large and wide inputs, and the growth with the number of rows.
+
+python tests/benchmarks/features.py [--write]
+"""
+
+import io
+import subprocess
+import sys
+import time
+import tracemalloc
+import warnings
+from functools import partial
+
+import numpy as np
+from run import duration, publish
+from scipy import stats
+from workloads import back_pain, nominal, ordinal
+
+from catglm import catglm, compare, load, lr_test, search_tree, stepwise
+
+RATIOS = ["reference", "adjacent", "sequential", "cumulative"]
+CDFS = ["logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max", "student(3)"]
+TREE = "(1, (2, 3, 4), 5)"
+fit = partial(catglm, ratio="cumulative")
+
+
+def seconds(function):
+    """Return the better of two times, or one time if it is long."""
+    times = []
+    while len(times) < 2 and sum(times) < 2:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def table(header, rows):
+    lines = [f"| {' | '.join(header)} |", "|---|" + "--:|" * (len(header) - 1)]
+    print("", *lines, sep="\n")
+    for row in rows:
+        lines.append(f"| {' | '.join(row)} |")
+        print(lines[-1], flush=True)
+    return lines
+
+
+def families():
+    data = ordinal(seed=11)
+    for cdf in [*CDFS, "student", stats.hypsecant()]:
+        times = (
+            seconds(partial(catglm, "y ~ .", data, ratio=r, cdf=cdf, design="global"))
+            for r in RATIOS
+        )
+        yield cdf if isinstance(cdf, str) else "scipy's hypsecant", *map(duration, times)
+
+
+def round_trip(result):
+    result.save(file := io.BytesIO())
+    return load(io.BytesIO(file.getvalue()))
+
+
+def tools(data):
+    result, smaller, groups = (
+        fit("y ~ .", data),
+        fit("y ~ . - x1", data),
+        np.arange(len(data)) // 10,
+    )
+    rare = data.assign(x1=(data.y == 1) & (np.arange(len(data)) % 5 == 0))
+    nodes = [data.assign(y=data.y.replace({3: 2, 4: 2})), data[data.y.between(2, 4)]]
+    return {
+        "fit": lambda: fit("y ~ .", data),
+        "fit, separated": lambda: fit("y ~ .", rare),
+        "fit, Jeffreys penalty": lambda: fit("y ~ .", data, penalty="jeffreys"),
+        "fit, stereotype": lambda: catglm("y ~ stereotype(.)", data, ratio="reference"),
+        "fit, clustered": lambda: fit(
+            "y ~ .", data, cov_type="cluster", cov_kwds={"groups": groups}
+        ),
+        "fit, tree of two nodes": lambda: fit("y ~ .", data, tree=TREE),
+        "the same nodes, separately": lambda: [fit("y ~ .", rows) for rows in nodes],
+        "summary": lambda: str(result.summary()),
+        "predict": lambda: result.predict(data),
+        "get_prediction": lambda: result.get_prediction(data).conf_int(),
+        "get_margeff": result.get_margeff,
+        "lr_test": lambda: lr_test(smaller, result),
+        "one profile interval": lambda: result.conf_int(method="profile", names="x1"),
+        "goodness_of_fit": result.goodness_of_fit,
+        "save and load": lambda: round_trip(result),
+    }
+
+
+def sizes():
+    columns = [tools(ordinal(n, p, seed=12)) for n, p in ((300, 4), (200_000, 20), (20_000, 300))]
+    for name in columns[0]:
+        yield name, *(duration(seconds(column[name])) for column in columns)
+
+
+def import_seconds():
+    code = "import time, statsmodels.base.model; t = time.time(); import catglm; print(time.time() - t)"
+    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+
+
+def others():
+    pain, medium, wide = back_pain(), ordinal(20_000, 8, seed=13), nominal(30_000, 10, 30, seed=14)
+    many, million = ordinal(200_000, 10, 20_000, seed=15), ordinal(1_000_000, 10, seed=16)
+    million["y"] = np.digitize(million.x1 + million.x2, [-1, 0, 1])
+    quiet, result = {"progress": False}, fit("y ~ .", medium)
+    jobs = {
+        "multinomial logit, 30,000 x 10, J = 30": lambda: catglm("y ~ .", wide, ratio="reference"),
+        "cumulative, 200,000 x 10, J = 20,000": lambda: fit("y ~ .", many).bse,
+        "complete separation, 1,000,000 x 10": lambda: fit("y ~ .", million),
+        "anova, 20,000 x 8": result.anova,
+        "parallel_test, 20,000 x 8": result.parallel_test,
+        "stepwise, 20,000 x 8": lambda: stepwise("y ~ .", medium, ratio="cumulative", **quiet),
+        "compare, 56 models on back pain": lambda: compare("y ~ .", pain, cdfs=CDFS, **quiet),
+        "the same 56 by separate calls": lambda: [
+            catglm("y ~ .", pain, ratio=r, cdf=c, design=d)
+            for r in RATIOS
+            for c in CDFS
+            for d in ("global", "local")
+        ],
+        "search_tree on back pain, BIC": lambda: search_tree("y ~ .", pain, **quiet),
+        "search_tree on back pain, AIC": lambda: search_tree(
+            "y ~ .", pain, criterion="aic", **quiet
+        ),
+    }
+    yield from ((name, duration(seconds(job))) for name, job in jobs.items())
+    yield "import, after statsmodels.base.model", duration(import_seconds())
+
+
+def growth():
+    for n in (100_000, 1_000_000, 10_000_000):
+        job = partial(fit, "y ~ .", ordinal(n, seed=17))
+        elapsed = seconds(job)
+        tracemalloc.start()
+        job()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield f"{n:,}", duration(elapsed), f"{peak / 1e6:,.0f} MB", f"{peak / (n * 20 * 8):.2f}"
+
+
+TABLES = {
+    "families": (["cdf", *RATIOS], families),
+    "sizes": (["feature", "300 x 4", "200,000 x 20", "20,000 x 300"], sizes),
+    "others": (["job", "time"], others),
+    "growth": (["rows", "time", "peak extra memory", "multiple of X"], growth),
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in [name for name in sys.argv[1:] if name in TABLES] or TABLES:
+        lines = table(TABLES[name][0], TABLES[name][1]())
+        if "--write" in sys.argv:
+            publish(name, lines)
