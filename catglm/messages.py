@@ -58,7 +58,7 @@ def suggestion(value: Any, valid: Iterable[Any]) -> str:
 
 def check_choice(what: str, value: Any, valid: Collection[Any]) -> None:
     """Raise a ValueError that lists the valid values, unless `value` is one of them."""
-    if hasattr(value, "__array__") and getattr(value, "ndim", 0):
+    if getattr(value, "ndim", None) not in (None, 0):
         raise ValueError(f"{what} takes one value, not a vector. Choose from {listing(valid)}.")
     if value not in list(valid):
         raise ValueError(

@@ -173,7 +173,11 @@ class GumbelMin(Cdf):
         hazard = np.exp(capped) * (1 + (x - capped))
         # In the far lower tail F equals exp(x) to machine precision, so log F is linear in x.
         floored = np.maximum(hazard, _UNDERFLOW)
-        log_cdf = np.where(hazard < _LOG_2, np.log(-np.expm1(-floored)), np.log1p(-np.exp(-hazard)))
+        log_cdf = np.where(
+            hazard < _LOG_2,
+            np.log(-np.expm1(-floored)),
+            np.log1p(-np.exp(-np.maximum(hazard, _LOG_2))),
+        )
         log_cdf += np.minimum(x - math.log(_UNDERFLOW), 0.0)
         return CdfTerms(log_cdf, -hazard, x - hazard, 1 - hazard)
 
@@ -293,7 +297,7 @@ def resolve_cdf(cdf: Any) -> AnyCdf:
         return ScipyCdf(cdf)
     if not isinstance(cdf, str):
         raise ValueError(
-            f"cdf must be a name such as 'normal', or a frozen continuous scipy.stats distribution "
+            "cdf must be a name such as 'normal', or a frozen continuous scipy.stats distribution "
             f"such as scipy.stats.t(4), not a {type(cdf).__name__}."
         )
     if cdf == "student":

@@ -10,7 +10,7 @@ from scipy import linalg
 from catglm.core import Array
 from catglm.core.cdfs import NORMAL_LIMIT, Normal
 from catglm.core.information import Covariance, DenseInformation, Information
-from catglm.core.problem import Problem
+from catglm.core.problem import Problem, marginal_loglike
 from catglm.core.separation import separating_directions
 from catglm.core.solver import Solution
 from catglm.core.starts import global_maximum, nearest_maximum
@@ -98,7 +98,8 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
         assert matrix is not None
         return matrix if matrix.finite() else DenseInformation(np.zeros((len(point.params),) * 2))
 
-    lost, stationary = None, solution.stationary
+    # So far into a tail that rounding swamps the score, a short step proves nothing.
+    lost, stationary = None, solution.stationary and point.value > -1e10 * problem.counts.sum()
     if solution.inverse is not None and wanted in known:
         covariance, definite = solution.inverse, True
     else:
@@ -166,6 +167,16 @@ def _judge_at_normal_limit(problem: Problem, solution: Solution, wanted: str) ->
     )
 
 
+def _settles_it(problem: Problem, solution: Solution, restart: bool) -> bool:
+    """Tell whether the climb from the caller's start leaves no reason to try our own."""
+    if not problem.settings.maxiter:
+        return True
+    if not solution.point.value >= (1 + 1e-9) * marginal_loglike(problem.counts):
+        return False
+    trusted = solution.stationary and (problem.likelihood.concave or not restart)
+    return trusted or solution.iterations >= problem.settings.maxiter
+
+
 def estimate(
     problem: Problem,
     start: Array | None = None,
@@ -176,9 +187,7 @@ def estimate(
     likelihood = problem.likelihood
     with np.errstate(all="ignore"), thread_pool(problem.large):
         found = [] if start is None else [nearest_maximum(problem, likelihood.to_working(start))]
-        usable = bool(found) and found[0].point.value > -np.inf
-        settled = usable and found[0].stationary and (likelihood.concave or not restart)
-        if not (settled or (usable and found[0].iterations >= problem.settings.maxiter)):
+        if not found or not _settles_it(problem, found[0], restart):
             found.append(global_maximum(problem, restart))
         best = max(found, key=lambda solution: solution.point.value)
         if best.point.value == -np.inf:

@@ -22,8 +22,13 @@ LARGE = 12_000
 
 
 def default_tolerance(n_rows: int) -> float:
-    """Return a bound on the decrement that leaves 8 good digits in the covariance, or 6 if large."""
+    """Return a decrement that leaves 8 good digits in the covariance, or 6 if large."""
     return 1e-16 * max(n_rows, 10) if n_rows < LARGE else min(1e-12 * n_rows, 1e-7)
+
+
+def marginal_loglike(counts: Array) -> float:
+    """Return the log-likelihood of the shares that these counts show."""
+    return float(counts @ np.log(counts / counts.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +72,15 @@ class Problem:
         **changes: Any,
     ) -> Solution:
         """Run the solver from `start`, with any changes to the settings."""
-        settings = self.settings
-        # The penalty's curvature is not computed, so secants have to supply it.
-        recycle = bool(self.penalty) or (self.large and settings.method == "auto")
-        method = "fisher" if self.penalty else settings.method
-        settings = replace(settings, recycle=recycle, method=method, **changes)
+        method = "fisher" if self.penalty else self.settings.method
+        recycle = self.large and method == "auto"
+        settings = replace(
+            self.settings,
+            method=method,
+            recycle=recycle,
+            partial_curvature=bool(self.penalty),
+            **changes,
+        )
         ordering = Ordering(self.likelihood, self.source) if self.likelihood.can_cross else None
         return maximize(
             objective or self.evaluate, start, settings, ordering, guess if recycle else None
@@ -91,5 +100,5 @@ class Problem:
         rows = self.source.thinned(size)
         if np.bincount(rows.y, minlength=len(self.counts)).min() < 2:
             return None
-        settings = replace(self.settings, tol=1e-2 * len(self.source) / size, maxiter=15)
+        settings = replace(self.settings, tol=1e-2 * len(self.source) / size, maxiter=25)
         return replace(self, source=rows, counts=rows.counts(), settings=settings)

@@ -89,7 +89,7 @@ class _Softmax(Ratio):
         return self._members(len(log_odds)) @ log_odds
 
     def _residual(self, own: Array, probabilities: Array, slope: Array | None) -> Array:
-        """Return the derivative of a log probability in the log odds, given that category's memberships."""
+        """Differentiate the log probability of the category with memberships `own`."""
         members = self._members(len(probabilities) - 1).T
         if slope is None:
             return own - members @ probabilities

@@ -123,7 +123,7 @@ def separating_directions(likelihood: Likelihood, source: RowSource, params: Arr
     # The solver has often found the direction already.
     known = params @ directions / max(float(np.linalg.norm(params @ directions)), _ZERO)
     extremes = partial(_extremes, likelihood, params, directions @ known)
-    fall, growth = source.total(extremes, likelihood.width(False), np.maximum)
+    fall, growth = source.total(extremes, likelihood.width(False), lambda a, b: np.maximum(a, b))
     if fall > _ZERO:
         known, growth = np.zeros_like(known), 0.0
     unsettled = partial(_unsettled, likelihood, params, directions, known)

@@ -44,6 +44,8 @@ class Settings:
         The weight of a typical row, if below 1. It scales the tolerances.
     recycle : bool
         Update the last information by secants for as long as that converges quickly.
+    partial_curvature : bool
+        The information omits some of the objective's curvature, so secants always add to it.
     """
 
     method: str = "auto"
@@ -51,6 +53,7 @@ class Settings:
     tol: float = 1e-10
     unit: float = 1.0
     recycle: bool = False
+    partial_curvature: bool = False
 
 
 class Solution(NamedTuple):
@@ -74,10 +77,11 @@ class _Metric:
     inverse: Covariance
     secants: list[tuple[Array, Array]] = field(default_factory=list)
 
-    def learn(self, before: Evaluation, after: Evaluation) -> None:
+    def learn(self, before: Evaluation, after: Evaluation) -> bool:
         move, change = after.params - before.params, before.score - after.score
-        if move @ change > 0:
+        if useful := bool(after.value > -np.inf and move @ change > 0):
             self.secants.append((move, change))
+        return useful
 
     def times(self, score: Array) -> Array:
         shares = []
@@ -141,11 +145,13 @@ class _Climb:
         """Shorten the step until it gains. Also tell whether the whole step did."""
         promise, noise = point.score @ step, 4e-15 * abs(point.value)
         length = min(1.0, _reach(point) / max(np.abs(step).max(), 1e-300))
+        self.overshoot = point
         for attempt in range(40):
             trial = self.evaluate(point.params + length * step, None if attempt else information)
             if trial.value >= point.value + 1e-4 * length * promise - noise:
                 self.struggling = length < 0.1 and not self.struggling
                 return trial, length == 1.0
+            self.overshoot = trial
             length /= 2 if attempt < 4 else 4
         return None, False
 
@@ -153,7 +159,7 @@ class _Climb:
         """Double a step while it gains: in a cdf's tail, Newton steps are far too short."""
         for _ in range(20):
             trial = self.evaluate(2 * end.params - start.params, None)
-            if not trial.value > end.value + 1e-8 * self.settings.unit:
+            if not trial.value > end.value + max(self.settings.tol, 1e-8) * self.settings.unit:
                 break
             end = trial
         return end
@@ -179,7 +185,11 @@ def maximize(
         if point.information is not None:
             may_score = settings.method == "auto" and slow < 3
             inverse, exact = climb.invert(point, may_score)
-            metric = _Metric(point.information, inverse)
+            metric = _Metric(
+                point.information,
+                inverse,
+                metric.secants[-20:] if metric and settings.partial_curvature else [],
+            )
         assert metric is not None
         step = climb.direction(point, metric)
         previous, decrement = decrement, abs(float(point.score @ step))
@@ -191,7 +201,7 @@ def maximize(
         # On a ridge, or at the limit of precision, many steps gain next to nothing.
         stalled = len(history) > 8 and point.value - history[-8][0] < 1e-7 * settings.unit
         stalled = stalled and (not short or decrement > history[-8][1] / 2)
-        negligible = decrement < 1e-9 * settings.unit + 1e-12 * abs(point.value)
+        negligible = decrement < 1e-9 * settings.unit + min(1e-12 * abs(point.value), 1e-4)
         finished = stationary or stalled or len(history) >= settings.maxiter
         if (
             kind == "expected"
@@ -210,8 +220,10 @@ def maximize(
         rate = decrement / previous if 0 < previous < np.inf else 0.01
         reuse = settings.recycle and not finished and slow < 2 and decrement * rate > tol
         trial, whole = climb.backtrack(point, step, None if reuse else kind)
+        # A rejected step is the only evidence of a corner, such as Laplace's cdf gives a penalty.
+        learned = settings.partial_curvature and metric.learn(point, climb.overshoot)
         if trial is None:
-            if point.information is not None:
+            if point.information is not None and not learned:
                 stationary = negligible
                 break
             trial = point

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _RESTARTS = 8
 _RESTARTS_IF_MULTIMODAL = 40
 _RESTART_ROWS = 1500
 # Enough precision to tell maxima apart; only the winner is refined.
-_ROUGH = 1e-4
+_ROUGH = 1e-3
 _STUDENT_GRID = (30.0, 8.0, 3.0, 1.0)
 
 
@@ -45,10 +46,10 @@ def _stereotype_starts(problem: Problem) -> list[Array]:
     return starts
 
 
-def _first_climb(problem: Problem) -> Solution:
-    if problem.likelihood.predictor.n_stereotype:
-        return max(map(problem.climb, _stereotype_starts(problem)), key=_value)
-    return problem.climb(problem.null_start())
+def _first_climb(problem: Problem, **changes: Any) -> Solution:
+    stereotype = problem.likelihood.predictor.n_stereotype
+    starts = _stereotype_starts(problem) if stereotype else [problem.null_start()]
+    return max((problem.climb(start, **changes) for start in starts), key=_value)
 
 
 def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
@@ -70,7 +71,7 @@ def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
         # One row from each category keeps the intercepts finite.
         picked = np.union1d(picked, np.unique(rows.y, return_index=True)[1])
         subset = replace(problem, source=rows.take(picked))
-        yield subset.climb(base, maxiter=6, tol=0.1).point.params
+        yield subset.climb(base, maxiter=5, tol=0.5).point.params
 
 
 def _local_maxima(problem: Problem, first: Solution) -> list[Solution]:
@@ -78,9 +79,13 @@ def _local_maxima(problem: Problem, first: Solution) -> list[Solution]:
     found, tol = [first], max(problem.settings.tol, _ROUGH)
     for count, start in enumerate(_restarts(problem, first.point.params), start=1):
         solution = problem.climb(start, tol=tol, maxiter=40)
-        gaps = [abs(_value(solution) - _value(other)) for other in found]
-        better = _value(solution) > max(map(_value, found))
-        if (solution.stationary or better) and min(gaps) > 10 * tol * problem.settings.unit:
+        distinct = (
+            min(abs(_value(solution) - _value(other)) for other in found)
+            > 10 * tol * problem.settings.unit
+        )
+        if (distinct and solution.stationary) or _value(solution) > max(
+            map(_value, found)
+        ) + tol / 10:
             found.append(solution)
         if count >= _RESTARTS and len(found) == 1:
             break
@@ -99,7 +104,11 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
 
     pilot = problem.pilot(len(problem.source) // 16) if problem.large else None
     best = None
-    if pilot is not None and (rough := _first_climb(pilot)).stationary:
+    # The pilot's own sampling error is worth 16 k in decrement, so more precision is wasted.
+    if (
+        pilot is not None
+        and (rough := _first_climb(pilot, tol=likelihood.predictor.size)).stationary
+    ):
         best = problem.climb(rough.point.params, rough.point.information)
     if best is None or not best.stationary:
         best = max(filter(None, [best, _first_climb(problem)]), key=_value)

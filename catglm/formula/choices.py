@@ -61,10 +61,13 @@ def find_cases(
     alternatives: tuple[Any, ...],
 ) -> Cases:
     """Group the rows, in any order, by case and alternative."""
+    if not alternatives:
+        raise ValueError("No rows are left to fit: the data are empty.")
     for name in (case, alternative):
         if name in missing:
             raise ValueError(
-                f"{name} is missing in {missing[name].sum():,} rows. Every row needs its case and alternative."
+                f"{name} is missing in {missing[name].sum():,} rows. Every row needs its case and"
+                " alternative."
             )
     identifiers = table.columns[case]
     numbers, labels = pd.factorize(
@@ -89,8 +92,9 @@ def find_cases(
         incomplete,
     )
     cases.refuse(
-        (counts > 1).any(axis=0),
-        "An alternative is repeated in {cases}. Each case needs one row for each available alternative.",
+        counts.max(axis=0) > 1,
+        "An alternative is repeated in {cases}. Each case needs one row for each available"
+        " alternative.",
     )
     return cases
 

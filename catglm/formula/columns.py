@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -91,9 +91,10 @@ def _clean_objects(values: pd.Series) -> tuple[Column, Array]:
     kind = "string" if isinstance(values.dtype, pd.StringDtype) else types.infer_dtype(values)
     if kind in ("string", "mixed", "mixed-integer", "bytes", "categorical", "interval"):
         codes, levels = pd.factorize(values)
-        return Coded(
-            codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())
-        ), codes < 0
+        return (
+            Coded(codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())),
+            codes < 0,
+        )
     missing = values.isna().to_numpy()
     if kind in ("integer", "boolean"):
         filled = np.where(missing, 0, values.to_numpy(object))
@@ -117,9 +118,9 @@ def _clean(values: Any) -> tuple[Column, Array | None]:
             return array if dtype.kind == "b" else array.astype(np.int64, copy=False), None
         array = array.astype(float, copy=False)
         # The minimum is NaN if any value is, and is far cheaper than a mask.
-        return array, np.isnan(array).reshape(len(array), -1).any(axis=1) if np.isnan(
-            array.min(initial=0)
-        ) else None
+        return array, (
+            np.isnan(np.atleast_2d(array.T)).any(axis=0) if np.isnan(array.min(initial=0)) else None
+        )
     if values.ndim == 2:
         return _clean(values.astype(float))
     if isinstance(dtype, pd.CategoricalDtype):
@@ -173,7 +174,7 @@ class Table:
         n_rows = len(range(self.n_rows)[index]) if isinstance(index, slice) else len(index)
         return Table({name: column[index] for name, column in self.columns.items()}, n_rows)
 
-    def assign(self, columns: dict[str, Column]) -> Table:
+    def assign(self, columns: Mapping[str, Column]) -> Table:
         """Add or replace columns."""
         return Table({**self.columns, **columns}, self.n_rows)
 
@@ -183,7 +184,7 @@ class Table:
         for name in names:
             column = self.columns[name]
             values = column.codes if isinstance(column, Coded) else column
-            for part in values.reshape(self.n_rows, -1).T:
+            for part in np.atleast_2d(values.T):
                 codes, levels = pd.factorize(part)
                 groups = pd.factorize(groups * len(levels) + codes)[0]
         return groups

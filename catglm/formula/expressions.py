@@ -38,11 +38,11 @@ class _Rewriter(ast.NodeTransformer):
         self.transforms: list[Any] = []
         self.learning: list[ast.expr] = []
         self.in_keyword = False
-        self.bound = {
-            node.arg if isinstance(node, ast.arg) else node.id
+        self.bound = {node.arg for node in ast.walk(root) if isinstance(node, ast.arg)} | {
+            node.id
             for node in ast.walk(root)
-            if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-        }  # fmt: skip
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
 
     def fail(self, message: str) -> FormulaError:
         return FormulaError(message, self.expression.origin)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from patsy import PatsyError, Treatment
 
 from catglm.core import Array
@@ -153,8 +152,9 @@ class Factor:
             return codes
         if isinstance(column, Coded) or column.dtype.kind in "mM" or column[:1].size != self.width:
             raise ValueError(
-                f"{self.code} held {'numbers' if self.width == 1 else f'{self.width} columns of numbers'} "
-                "in the fit, but does not here. Convert it, for example with pd.to_numeric."
+                f"{self.code} held"
+                f" {'numbers' if self.width == 1 else f'{self.width} columns of numbers'} in the"
+                " fit, but does not here. Convert it, for example with pd.to_numeric."
             )
         return column
 

@@ -131,7 +131,9 @@ class Gatherer:
             outcome = Coded(codes, self._count_labels(), declared=True)
         else:
             outcome, n_used = self._outcome(used), len(used)
-        columns = {name: numbers(used.columns[name], "offset") for name in self.offsets}
+        columns: dict[str, Column] = {
+            name: numbers(used.columns[name], "offset") for name in self.offsets
+        }
         columns |= {
             key: used.columns[name]
             for key, name in ((GROUPS, self.groups), (STRATA, self.strata))
@@ -154,7 +156,8 @@ class Gatherer:
         column = program.evaluate(table)
         if not isinstance(column, Coded) and column.ndim > 1:
             raise ValueError(
-                f"The response {program.expression.code} has several columns. Join count columns with '+'."
+                f"The response {program.expression.code} has several columns. Join count columns"
+                " with '+'."
             )
         return as_coded(column)
 
@@ -193,7 +196,8 @@ class Gatherer:
         n_missing, n_zero, n_observations, weight = map(sum, list(zip(*glances))[2:])
         if self.grouped and self.weighting == "sampling":
             raise ValueError(
-                "sampling_weights do not apply to grouped counts. Give each sampled unit its own row."
+                "sampling_weights do not apply to grouped counts. Give each sampled unit its own"
+                " row."
             )
         weighting = "frequency" if self.grouped else self.weighting
         provenance = Provenance(weighting, n_missing, n_zero, bool(self.groups or self.strata))
@@ -262,8 +266,8 @@ def learn_encoder(
         )
         if table_of is not _rows_of:
             raise ValueError(
-                f"The value of {frozen[0].code} in one row depends on the other rows. Compute it as "
-                "a column first, or use center() or standardize()."
+                f"The value of {frozen[0].code} in one row depends on the other rows. Compute it as"
+                " a column first, or use center() or standardize()."
             )
         sample = rows.assign(
             {f.code: f.program.evaluate(table_of(rows))[rows.row_numbers()] for f in frozen}

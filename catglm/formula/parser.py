@@ -35,6 +35,10 @@ class Expression:
     code: str
     origin: Origin | None = field(default=None, compare=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # patsy's origins refuse to be pickled, and Dask's workers can do without them.
+        return Expression, (self.code,)
+
 
 @dataclass(frozen=True)
 class Term:
@@ -108,7 +112,7 @@ def _unclosed_bracket(text: str) -> Origin:
 
 
 class _Expander:
-    """The algebra of terms, on patsy's parse tree. `shift` places a wrapper's inside in the text."""
+    """The algebra of terms, on patsy's parse tree. `shift` is where the parsed text starts."""
 
     def __init__(self, text: str, others: Sequence[str], shift: int = 0) -> None:
         self.text, self.others, self.shift = text, others, shift

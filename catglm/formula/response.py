@@ -43,7 +43,8 @@ class Response:
         present, declared = merge_levels(sightings)
         if not present:
             raise ValueError(
-                "No rows are left to fit: the data are empty, or every row is incomplete or has weight 0."
+                "No rows are left to fit: the data are empty, or every row is incomplete or has"
+                " weight 0."
             )
         if kind is None:
             numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in present)
@@ -72,7 +73,8 @@ class Response:
             )
         if empty:
             warn(
-                f"The response {name} has no rows in {listing(empty)}, so the model leaves that out.",
+                f"The response {name} has no rows in {listing(empty)}, so the model leaves that"
+                " out.",
                 DataWarning,
             )
         return cls(name, tuple(present), kind, has_order, empty)

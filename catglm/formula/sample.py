@@ -223,10 +223,10 @@ class RemovedSample(Sample):
             "removed, or were not saved. Fit the model again, or pass new data where that applies."
         )
 
-    def map(self, *arguments: Any) -> Any:
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
         return self.in_memory("This")
 
     def require_rows(self, purpose: str) -> None:
         self.in_memory(purpose)
 
-    fold = transform = source = map
+    map = fold = transform = source = _refuse

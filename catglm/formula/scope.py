@@ -90,9 +90,12 @@ class Scope:
                     f"data has several columns named {name!r}. Rename or drop all but one."
                 )
             self.add(name, self.data[name], own=isinstance(self.data, pd.DataFrame))
-        elif not data_only and name in self.names and is_vector(value := self.names[name]):
-            if required or self.n_rows in (None, len(value)):
-                self.add(name, value)
+        elif (
+            not data_only
+            and is_vector(value := self.names.get(name))
+            and (required or self.n_rows in (None, len(value)))
+        ):
+            self.add(name, value)
         return name in self.vectors
 
     def add(self, name: str, values: Any, own: bool = False) -> None:
@@ -135,7 +138,10 @@ class Scope:
         """Say that a name is unknown, and what could be meant."""
         if not (columns := self.column_names()):
             return f"No variable is named {name!r}. Pass the DataFrame that holds it as data=."
-        return f"No column is named {name!r}.{suggestion(name, columns)} The columns are {listing(columns)}."
+        return (
+            f"No column is named {name!r}.{suggestion(name, columns)} The columns are"
+            f" {listing(columns)}."
+        )
 
     def read(self, names: Iterable[str] | None = None) -> tuple[Table, dict[str, Array]]:
         """Clean the registered vectors. Also return the missing rows of those that have any."""
@@ -152,7 +158,7 @@ class Scope:
         return pd.RangeIndex(self.n_rows or 0) if self.index is None else self.index
 
     def replay(self) -> Scope:
-        """Return a scope that holds the values seen so far, and not the caller's other variables."""
+        """Return a scope with the values seen so far, and none of the caller's others."""
         scope = copy.copy(self)
         scope.names, scope.vectors = dict(self.constants), dict(self.vectors)
         scope.data = self.data if isinstance(self.data, pd.DataFrame) else dict(self.data)

@@ -41,7 +41,7 @@ class BinaryFits(NamedTuple):
     root: Array
 
     def differences(self, terms: Collection[ModelTerm]) -> tuple[Array, Array]:
-        """Return the changes in these terms' slopes from cut to cut, and their covariance's root."""
+        """Return these slopes' changes from cut to cut, and their covariance's root."""
         columns: dict[tuple[str | None, str | None], list[int]] = {}
         for position, parameter in enumerate(self.parameters):
             if parameter.model_term in terms:
@@ -84,7 +84,8 @@ def cut_by_cut(fit: Fit) -> BinaryFits:
             continue
         if not likelihood.predictor.linear:
             raise ValueError(
-                "Brant's test does not allow scale or stereotype terms, or estimated df. Use method='lr', 'wald' or 'score'."
+                "Brant's test does not allow scale or stereotype terms, or estimated df. Use"
+                " method='lr', 'wald' or 'score'."
             )
         members = fit.specification.members(node)
         for cut in range(len(part.equations) - 1):
@@ -102,7 +103,7 @@ def cut_by_cut(fit: Fit) -> BinaryFits:
     if cov_type in ("HC0", "cluster"):
         meat = robust_variance(fit.sample, cov_type, partial(_observed_scores, cuts), size)
     else:
-        meat = sum(fit.sample.map(partial(_model_variance, cuts, size)))
+        meat = reduce(add, fit.sample.map(partial(_model_variance, cuts, size)))
     root = bread @ square_root(meat)
     root[np.concatenate([cut.fit.estimate.diverging for cut in cuts])] = np.nan
     return BinaryFits(

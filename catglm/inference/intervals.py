@@ -90,7 +90,9 @@ def profile_likelihood(fit: Fit, name: str, points: int = 41, alpha: float = 0.0
     # On a side with no limit, show enough to see the curve flatten.
     anchor = limits[np.isfinite(limits)].sum()
     limits = np.where(np.isfinite(limits), limits, anchor + np.array([-8, 8]) * profile.spread)
-    values, roots, _ = np.array([profile.near(value) for value in np.linspace(*limits, points)]).T
+    values, roots, _ = np.array(
+        [profile.near(value) for value in np.linspace(limits[0], limits[1], points)]
+    ).T
     return pd.DataFrame(
         {"value": values, "llf": fit.estimate.loglike - roots**2 / 2, "statistic": roots**2}
     )

@@ -64,7 +64,8 @@ def check_same_rows(first: Fit, second: Fit) -> Array:
     rows, weights = _fingerprints(first, np.arange(len(order))) == _fingerprints(second, order)
     if not rows:
         raise ValueError(
-            "The fits use different rows or responses. Fit both to the same data, in the same order."
+            "The fits use different rows or responses. Fit both to the same data, in the same"
+            " order."
         )
     if not weights:
         raise ValueError("The fits use different weights. Fit both with the same ones.")
@@ -247,7 +248,8 @@ def lr_test(*fits: Fit) -> LRTest:
         ]
         if irregular[1] - irregular[0]:
             notes.append(
-                "The p-value is approximate if the smaller model leaves the stereotype scores undefined, or has Student's df at infinity."
+                "The p-value is approximate if the smaller model leaves the stereotype scores"
+                " undefined, or has Student's df at infinity."
             )
     table = pd.DataFrame(
         [

@@ -122,7 +122,10 @@ def _effects(
     root = fit.covariance.project(stacked[..., 1:].reshape(values.size, len(fit.estimate.params)))
     errors = np.linalg.norm(root, axis=1).reshape(values.shape) + 0 * values
     if fit.estimate.diverging.any():
-        note += " The fit is separated, so the standard errors are too small wherever a probability has been driven to 0 or 1."
+        note += (
+            " The fit is separated, so the standard errors are too small wherever a probability has"
+            " been driven to 0 or 1."
+        )
     estimate, se = (pd.DataFrame(part, index, outcome.labels) for part in (values, errors))
     return Effects(estimate, se, title, note, outcome if bounded else None)
 
@@ -225,7 +228,10 @@ def get_margeff(
                 for value, other in zip(values[1:], others)
             }
     where = f"at={at!r}" if isinstance(at, str | dict) else "the given rows"
-    note = f"Slopes for numbers and differences for factors, of which={which!r}, averaged over {where}."
+    note = (
+        f"Slopes for numbers and differences for factors, of which={which!r}, averaged over"
+        f" {where}."
+    )
     return _effects(
         fit,
         _check_crossing(list(totals.values())),
@@ -277,7 +283,10 @@ def standardized(
         )
     values = list(values)
     totals = _check_crossing([average(fit, population.setting(by, value)) for value in values])
-    note = f"Each row is the average of which={which!r} with {by} set to that value and the other covariates held fixed."
+    note = (
+        f"Each row is the average of which={which!r} with {by} set to that value and the other"
+        " covariates held fixed."
+    )
     contrasts = pd.Index([f"{value} - {values[0]}" for value in values[1:]], name=by)
     return Standardized(
         _effects(

@@ -20,7 +20,10 @@ def _obstacle(part: Component) -> str | None:
     stagewise = likelihood.ratio.concave or len(part.equations) == 2
     if likelihood.cdf.name == "logistic" or (likelihood.cdf.name == "gumbel_min" and stagewise):
         return None
-    return f"exp(b) is no odds or hazard ratio for the {likelihood.ratio.name} ratio with the {likelihood.cdf.name} cdf"
+    return (
+        f"exp(b) is no odds or hazard ratio for the {likelihood.ratio.name} ratio with the"
+        f" {likelihood.cdf.name} cdf"
+    )
 
 
 def _odds_in_words(part: Component, category: Any) -> str:
@@ -84,7 +87,8 @@ def odds_ratios(
     obstacles = {node: _obstacle(part) for node, part in fit.components.items()}
     if all(obstacles.values()):
         raise ValueError(
-            f"No odds ratios: {next(iter(obstacles.values()))}. Use get_margeff() or standardized()."
+            f"No odds ratios: {next(iter(obstacles.values()))}. Use get_margeff() or"
+            " standardized()."
         )
     tables, kinds = [], set()
     for node, part in fit.components.items():
@@ -92,7 +96,8 @@ def odds_ratios(
         if method == "profile" and not obstacles[node]:
             if part.likelihood.predictor.n_stereotype:
                 raise ValueError(
-                    "A stereotype slope is a product of parameters, with no profile. Use method='wald'."
+                    "A stereotype slope is a product of parameters, with no profile. Use"
+                    " method='wald'."
                 )
             names = [p.column if p.effect == "global" else p.name for p in parameters]
             table[["lower", "upper"]] = (

@@ -100,7 +100,9 @@ def warn_of_crossing(values: Array, unit: str = "rows") -> Array:
 def rows_to_predict(fit: Fit, new: Any, offset: Any = None) -> NewRows:
     """Read new data, or with None return the rows that were fitted."""
     if new is not None:
-        return fit.specification.read(fit.specification.open(new, offset))
+        scope = fit.specification.open(new, offset)
+        scope.require_memory("Anything but predict()")
+        return fit.specification.read(scope)
     if offset is not None:
         raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
     rows = fit.sample.in_memory("Predicting the fitted rows").by_row()

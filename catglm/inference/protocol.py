@@ -101,7 +101,8 @@ class FitOptions:
         sampled = provenance.weighting == "sampling"
         if sampled and self.cov_type == "nonrobust":
             raise ValueError(
-                "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default) or 'cluster'."
+                "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default) or"
+                " 'cluster'."
             )
         if self.cov_type == "cluster" and not provenance.clustered:
             raise ValueError(

@@ -121,7 +121,10 @@ class Bootstrap(Reportable):
         ]
         note = f"Percentile intervals from {len(self.replicates):,} resamples."
         if self.n_failed:
-            note += f" Another {self.n_failed:,} had no finite estimates and are left out, so the intervals may be too narrow."
+            note += (
+                f" Another {self.n_failed:,} had no finite estimates and are left out, so the"
+                " intervals may be too narrow."
+            )
         return Report("Bootstrap", [Section("table", rows), Section("notes", [[note]])])
 
 
@@ -207,7 +210,8 @@ def bootstrap(
                 replicates.append(measure(refitted).to_numpy())
     if len(replicates) < 2:
         raise ValueError(
-            "Almost no resample has finite estimates. The data are too sparse for this model; try penalty='jeffreys'."
+            "Almost no resample has finite estimates. The data are too sparse for this model; try"
+            " penalty='jeffreys'."
         )
     return Bootstrap(
         estimate, pd.DataFrame(replicates, columns=estimate.index), replications - len(replicates)

@@ -83,7 +83,7 @@ def robust_variance(
 ) -> Array:
     """Estimate the variance of the weighted total of `contributions`, which gives (size, n)."""
     if cov_type == "HC0":
-        return sum(sample.map(partial(_squares, contributions, size)))
+        return reduce(add, sample.map(partial(_squares, contributions, size)))
     parts = sample.map(partial(_cluster_totals, contributions, size))
     totals = (
         parts[0] if len(parts) == 1 else pd.concat(parts).groupby(level=[0, 1], sort=False).sum()

@@ -46,8 +46,9 @@ def prediction_scores(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Se
     scores = {
         "log_score": -special.xlogy(observed, values).sum(),
         "brier_score": (weights * values**2 + observed * (1 - 2 * values)).sum(),
-        "accuracy": observed[values.argmax(axis=0), np.arange(len(weights))].sum()
-        + 0 * values.sum(),
+        "accuracy": (
+            observed[values.argmax(axis=0), np.arange(len(weights))].sum() + 0 * values.sum()
+        ),
     }
     if cells.rows.response.has_order:
         below, seen = np.cumsum(values, axis=0), np.cumsum(observed, axis=0)

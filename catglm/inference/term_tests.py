@@ -1,4 +1,4 @@
-"""Tests by term: is it needed, are its slopes parallel, does it belong in the scale?"""
+"""Tests by term: whether it is needed, has parallel slopes, or belongs in the scale."""
 
 from __future__ import annotations
 
@@ -172,7 +172,8 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     ]
     if not terms:
         raise ValueError(
-            "parallel_test needs a global term and three or more categories; this fit has no parallel slopes to test."
+            "parallel_test needs a global term and three or more categories; this fit has no"
+            " parallel slopes to test."
         )
     binary_fits = cache(partial(cut_by_cut, fit))
     if method == "brant":

@@ -168,7 +168,8 @@ def wald_test(
             and df < np.linalg.matrix_rank(combinations)
         ):
             raise ValueError(
-                f"There are too few clusters to test {len(values)} hypotheses jointly. Test at most {df}."
+                f"There are too few clusters to test {len(values)} hypotheses jointly. Test at most"
+                f" {df}."
             )
     else:
         statistic, df = float(values @ np.asarray(invcov) @ values), len(values)

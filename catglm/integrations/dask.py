@@ -48,7 +48,8 @@ def _each(function: Callable[..., T], *parts: list[Any]) -> list[T]:
 
 def _refusal(purpose: str) -> ValueError:
     return ValueError(
-        f"{purpose} needs all the rows in memory, so it does not work on a Dask DataFrame. Use data.sample(frac=...).compute()."
+        f"{purpose} needs all the rows in memory, so it does not work on a Dask DataFrame. Use"
+        " data.sample(frac=...).compute()."
     )
 
 
@@ -140,7 +141,8 @@ class DaskScope(Scope):
     def add(self, name: str, values: Any, own: bool = False) -> None:
         if not own:
             raise ValueError(
-                f"With a Dask DataFrame, {name} must be one of its columns. Add it with data.assign()."
+                f"With a Dask DataFrame, {name} must be one of its columns. Add it with"
+                " data.assign()."
             )
         super().add(name, values, own)
 

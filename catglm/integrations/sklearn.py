@@ -74,7 +74,9 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.unique(y)
         if weights is not None and not weights.any():
             raise ValueError("Every sample weight is zero, so there is nothing to fit.")
-        if len(self.classes_) < 2:
+        if weights is not None and weights.shape != y.shape:
+            raise ValueError(f"sample_weight has shape {weights.shape}, but y has {y.shape}.")
+        if len(np.unique(y if weights is None else y[weights != 0])) < 2:
             raise ValueError("A classifier needs two or more classes, but y has one class.")
         if order is not None:
             order = [
@@ -111,6 +113,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         probabilities = self.predict_proba(X)
         if np.isnan(probabilities).any():
             raise ValueError(
-                "The cumulative curves cross at some of these rows, so they have no class. Use design='global', or another ratio."
+                "The cumulative curves cross at some of these rows, so they have no class. Use"
+                " design='global', or another ratio."
             )
         return self.classes_[probabilities.argmax(axis=1)]

@@ -29,6 +29,20 @@ def _response_vectors(endog: Any) -> dict[str, Any]:
     return {name if isinstance(name, str) and name else "y": endog}
 
 
+def _effects_by_name(effects: dict[str, Any], columns: list[str]) -> dict[str, str]:
+    by_position: dict[Any, str] = dict(enumerate(columns))
+    effect_of: dict[str, str] = {}
+    for effect, chosen in effects.items():
+        for column in [chosen] if isinstance(chosen, str | int) else chosen:
+            name = by_position.get(column, str(column))
+            check_choice(f"{effect} column", name, columns)
+            if effect_of.setdefault(name, effect) != effect:
+                raise ValueError(
+                    f"The column {name} is both {effect_of[name]} and {effect}. Keep one."
+                )
+    return effect_of
+
+
 def build_from_arrays(
     endog: Any,
     effects: dict[str, Any],
@@ -44,24 +58,10 @@ def build_from_arrays(
         scope.add(name, values)
     reader = Reader([], scope, data_options)
     reader.response = [Program(Expression(name), [name]) for name in responses]
-    effect_of: dict[str, str] = {}
-    for effect, chosen in effects.items():
-        for column in [chosen] if isinstance(chosen, str | int) else chosen:
-            name = (
-                columns[column]
-                if not isinstance(column, str) and 0 <= column < len(columns)
-                else column
-            )
-            check_choice(f"{effect} column", name, columns)
-            if effect_of.setdefault(name, effect) != effect:
-                raise ValueError(
-                    f"The column {name} is both {effect_of[name]} and {effect}. Keep one."
-                )
+    effect_of = _effects_by_name(effects, columns)
+    taken = {*scope.vectors, options.offset if isinstance(options.offset, str) else None}
     terms = [
-        Term((Expression(name),), effect_of.get(name))
-        for name in columns
-        if name not in scope.vectors
-        and name != (options.offset if isinstance(options.offset, str) else None)
+        Term((Expression(name),), effect_of.get(name)) for name in columns if name not in taken
     ]
     for term in terms:
         scope.claim(term.name)

@@ -120,7 +120,8 @@ class CategoricalModel(LikelihoodModel):
         results.announce()
         if extra.get("disp"):
             print(
-                f"llf {results.llf:.6f} after {results.estimate.iterations} iterations; converged: {results.converged}"
+                f"llf {results.llf:.6f} after {results.estimate.iterations} iterations; converged:"
+                f" {results.converged}"
             )
         return results
 
@@ -175,7 +176,8 @@ class CategoricalModel(LikelihoodModel):
         column, missing = clean(value, name)
         if missing is not None and missing[sizes[len(value)]].any():
             raise ValueError(
-                f"{name} is missing in some fitted rows. Pass it to catglm() itself, which drops them."
+                f"{name} is missing in some fitted rows. Pass it to catglm() itself, which drops"
+                " them."
             )
         return column[sizes[len(value)]]
 

@@ -62,7 +62,8 @@ class DataOptions:
     def __post_init__(self) -> None:
         if self.freq_weights is not None and self.sampling_weights is not None:
             raise ValueError(
-                "Pass freq_weights or sampling_weights, not both. With a weighted sample, give each sampled unit its own row."
+                "Pass freq_weights or sampling_weights, not both. With a weighted sample, give each"
+                " sampled unit its own row."
             )
 
 
@@ -120,8 +121,10 @@ class Reader:
         )
         self._keys = {
             "weighting": weighting,
-            "weights": scope.option("freq_weights", options.freq_weights)
-            or scope.option("sampling_weights", options.sampling_weights),
+            "weights": (
+                scope.option("freq_weights", options.freq_weights)
+                or scope.option("sampling_weights", options.sampling_weights)
+            ),
             **{name: scope.option(name, value) for name, value in options.clusters.items()},
         }
         self._reserved = {*scope.vectors, *(name for name in reserved if isinstance(name, str))}
@@ -179,7 +182,8 @@ def _reference(options: ModelOptions, response: Response, ratio: str) -> int | N
         return None
     if ratio != "reference":
         raise ValueError(
-            f"reference= applies to the reference ratio, not the {ratio} one. Set the order with categories=."
+            f"reference= applies to the reference ratio, not the {ratio} one. Set the order with"
+            " categories=."
         )
     position = int(match_labels([options.reference], response.categories)[0])
     if position < 0:
@@ -198,7 +202,8 @@ def specify(
         response.require_order(f"The {ratio.name} ratio")
     elif options.thresholds != "flexible":
         raise ValueError(
-            f"thresholds={options.thresholds!r} needs an ordinal ratio: the reference ratio has no thresholds."
+            f"thresholds={options.thresholds!r} needs an ordinal ratio: the reference ratio has no"
+            " thresholds."
         )
     effect = options.design or ("global" if ratio.ordinal else "local")
     return kind(

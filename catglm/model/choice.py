@@ -19,7 +19,7 @@ from catglm.formula.encoder import Regressor
 from catglm.formula.factors import Sighting, merge_levels
 from catglm.formula.gathering import Cleaned, Gatherer, any_missing, learn_encoder, numbers
 from catglm.formula.new_data import NewRows, claim_all
-from catglm.formula.parser import parse_response
+from catglm.formula.parser import Term, parse_response
 from catglm.formula.sample import Observations, Sample
 from catglm.formula.scope import Scope
 from catglm.inference.prediction import by_blocks
@@ -51,9 +51,10 @@ class _LongData(NamedTuple):
                     [Sighting(0, tuple(seen.present()), seen.levels if seen.declared else None)]
                 )[0]
             )
-        return cls(
-            table, missing, find_cases(table, missing, case, alternative, alternatives)
-        ), alternatives
+        return (
+            cls(table, missing, find_cases(table, missing, case, alternative, alternatives)),
+            alternatives,
+        )
 
     def cleaned(self, layout: ChoiceLayout, gatherer: Gatherer, names: list[str]) -> Cleaned:
         """Return the complete cases, each with the alternative that it chose."""
@@ -92,7 +93,8 @@ class ChoiceSpecification(Specification):
         attributes = [regressor for regressor in self.active if self.varies(regressor)]
         if wrong := [r.name for r in attributes if r.effect not in ("global", "local")]:
             raise ValueError(
-                f"{listing(wrong, 3)} varies within a case, so it can be global or local, but not a scale or stereotype term."
+                f"{listing(wrong, 3)} varies within a case, so it can be global or local, but not a"
+                " scale or stereotype term."
             )
         return attributes
 
@@ -163,9 +165,11 @@ class ChoiceSpecification(Specification):
             )
 
         attributes, offset = (
-            by_blocks(attributes_of, table, count * len(self.attributes))
-            if self.attributes
-            else None,
+            (
+                by_blocks(attributes_of, table, count * len(self.attributes))
+                if self.attributes
+                else None
+            ),
             None,
         )
         if self.offset in self.layout.varying:
@@ -247,7 +251,8 @@ def build_choice(
     """Read a choice model from long data."""
     if options.ratio not in (None, "reference"):
         raise ValueError(
-            f"A choice model has the reference ratio, not {options.ratio!r}: alternatives have no order."
+            f"A choice model has the reference ratio, not {options.ratio!r}: alternatives have no"
+            " order."
         )
     scope.require_memory("choice_glm")
     reader = Reader(parse_response(formula), scope, data_options, reserved=(case, alternative))
@@ -279,13 +284,16 @@ def build_choice(
         return table if available.all() else table.take(np.flatnonzero(available))
 
     encoder, sample = learn_encoder(reader.programs, sample, offered)
-    terms = [
-        term if term.effect or options.design or not any(name in varying for f in term.factors for name in encoder.factors[f.code].variables)
-        else replace(term, effect="global")
-        for term in plan.terms
-    ]  # fmt: skip
+
+    def with_default(term: Term) -> Term:
+        read = {name for factor in term.factors for name in encoder.factors[factor.code].variables}
+        return replace(
+            term,
+            effect=term.effect or options.design or ("global" if read & set(varying) else "local"),
+        )
+
     specification = specify(
-        plan._replace(terms=tuple(terms)),
+        plan._replace(terms=tuple(map(with_default, plan.terms))),
         sample.response,
         ChoiceSpecification,
         encoder=encoder,

@@ -22,8 +22,8 @@ from catglm.formula.response import Response
 from catglm.formula.sample import Observations, Provenance, RemovedSample, Sample, Totals
 from catglm.inference.protocol import FitOptions
 from catglm.model.choice import ChoiceModel, ChoiceSpecification
+from catglm.model.component import ComponentResults
 from catglm.model.flat import CatGLM
-from catglm.model.results import ComponentResults
 from catglm.model.saving import CODECS, Codec, State
 from catglm.model.specification import Specification
 
@@ -101,12 +101,13 @@ def read_shared(state: State) -> State:
 def _write_cdf(cdf: AnyCdf) -> Any:
     if not isinstance(cdf, ScipyCdf):
         return cdf.name
-    frozen = cdf.frozen
-    if type(getattr(stats, frozen.dist.name, None)) is not type(frozen.dist):
+    frozen, family = cdf.frozen, cdf.frozen.dist.name
+    if type(getattr(stats, family, None)) is not type(frozen.dist):
         raise ValueError(
-            f"The fit cannot be saved, because its cdf {cdf.name} is not one of scipy.stats' own distributions."
+            f"The fit cannot be saved, because its cdf {cdf.name} is not one of scipy.stats' own"
+            " distributions."
         )
-    return {"scipy": frozen.dist.name, "args": frozen.args, "kwds": frozen.kwds}
+    return {"scipy": family, "args": frozen.args, "kwds": frozen.kwds}
 
 
 def write_specification(specification: Specification) -> State:
@@ -208,7 +209,10 @@ def read_common(fit: Any, state: State) -> Any:
 
 def write_component(fit: ComponentResults) -> State:
     """Write the fit of one (ratio, cdf, design) model."""
-    keys = "params loglike diverging at_limit stationary iterations decrement n_binding information penalty"
+    keys = (
+        "params loglike diverging at_limit stationary iterations decrement n_binding information"
+        " penalty"
+    )
     covariance = _pick(fit.estimate.covariance, "factor diagonal band")
     return {
         "estimate": _pick(fit.estimate, keys),

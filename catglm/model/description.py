@@ -126,9 +126,13 @@ def equation(specification: Specification) -> str:
 def meaning(specification: Specification) -> str:
     """Say what a positive coefficient does."""
     labels, flipped = specification.equations, specification.sign == "minus"
-    text = f"A positive coefficient {_MEANINGS[specification.ratio.name][flipped].format(first=repr(labels[0]), last=repr(labels[-1]))}."
+    effect = _MEANINGS[specification.ratio.name][flipped]
+    text = f"A positive coefficient {effect.format(first=repr(labels[0]), last=repr(labels[-1]))}."
     if specification.attributes:
-        text += f" For an attribute, it makes an alternative {'less' if flipped else 'more'} likely the more it has."
+        text += (
+            f" For an attribute, it makes an alternative {'less' if flipped else 'more'} likely the"
+            " more it has."
+        )
     predictor = specification.likelihood.predictor
     if predictor.n_stereotype:
         text += f" A stereotype coefficient is multiplied by phi_j, with phi[{labels[0]}] = 1."

@@ -34,9 +34,9 @@ def _separation(fit: Any) -> str:
     elif likelihood.can_cross:
         remedy = "Make the local terms global, merge sparse levels, or try penalty='jeffreys'."
     return (
-        f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists for "
-        f"{_joined(p.name for p in lost)}. Their values are arbitrary and their standard errors are "
-        f"NaN; llf is the supremum, and any other estimates are valid. {remedy}"
+        f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists"
+        f" for {_joined(p.name for p in lost)}. Their values are arbitrary and their standard"
+        f" errors are NaN; llf is the supremum, and any other estimates are valid. {remedy}"
     )
 
 
@@ -44,46 +44,53 @@ def _of_component(fit: Any) -> Iterator[Finding]:
     estimate = fit.estimate
     if fit.aliased:
         yield Finding(
-            f"Dropped the aliased columns {_joined(fit.aliased)}: on these rows each is constant, or "
-            "a combination of other columns, so it has no effect of its own. Predictions give it a "
-            "coefficient of 0.",
+            f"Dropped the aliased columns {_joined(fit.aliased)}: on these rows each is constant,"
+            " or a combination of other columns, so it has no effect of its own. Predictions give"
+            " it a coefficient of 0.",
             AliasingWarning,
         )
     if estimate.diverging.any():
         yield Finding(_separation(fit), SeparationWarning)
     if not estimate.stationary:
         yield Finding(
-            f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates "
-            "and standard errors are not valid. Raise maxiter, or simplify the model.",
+            f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates"
+            " and standard errors are not valid. Raise maxiter, or simplify the model.",
             ConvergenceWarning,
         )
     if estimate.n_binding:
         yield Finding(
-            f"The maximum is on the boundary: {estimate.n_binding} of the constraints that keep the "
-            "cumulative curves in order hold with equality, so a category has probability 0 at some "
-            "observed rows. The standard errors ignore this, and intervals and p-values for the "
-            "non-parallel terms are approximate; bootstrap() is a check. The adjacent and "
-            "sequential ratios need no constraints.",
+            f"The maximum is on the boundary: {estimate.n_binding} of the constraints that keep the"
+            " cumulative curves in order hold with equality, so a category has probability 0 at"
+            " some observed rows. The standard errors ignore this, and intervals and p-values for"
+            " the non-parallel terms are approximate; bootstrap() is a check. The adjacent and"
+            " sequential ratios need no constraints.",
             BoundaryWarning,
         )
     if estimate.at_limit.any():
         yield Finding(
-            "The data prefer the normal limit of Student's cdf (df = infinity). cdf='normal' gives the same fit with one parameter fewer."
+            "The data prefer the normal limit of Student's cdf (df = infinity). cdf='normal' gives"
+            " the same fit with one parameter fewer."
         )
     if fit.options.penalty:
         yield Finding(
-            "The likelihood is penalized by Jeffreys' prior, which is Firth's method for logit models. "
-            "llf leaves out the penalty. Likelihood ratio tests, profiles and AIC do not apply."
+            "The likelihood is penalized by Jeffreys' prior, which is Firth's method for logit"
+            " models. llf leaves out the penalty. Likelihood ratio tests, profiles and AIC do not"
+            " apply."
         )
     if estimate.information != fit.options.information:
         yield Finding(
-            "The observed information is singular here, so the standard errors use the expected information."
+            "The observed information is singular here, so the standard errors use the expected"
+            " information."
         )
 
 
 def findings(fit: Any) -> list[Finding]:
     """List the findings of each of the fit's components, naming its node if it has one."""
-    return [
+    selected = Finding(
+        "A search chose this model. Its p-values and intervals ignore the selection, so they "
+        "overstate the evidence."
+    )
+    return [selected] * (fit.search_path is not None) + [
         finding if node is None else finding._replace(text=f"Node {node}: {finding.text}")
         for node, part in fit.components.items()
         for finding in _of_component(part)

@@ -25,7 +25,7 @@ from catglm.inference.protocol import FitOptions
 from catglm.model.arrays import build_from_arrays
 from catglm.model.base import CategoricalModel, Recipe
 from catglm.model.building import DataOptions, ModelOptions, build, option_names, sort_options
-from catglm.model.results import ComponentResults
+from catglm.model.component import ComponentResults
 from catglm.model.specification import Specification
 
 MODEL_KEYWORDS = (*option_names(ModelOptions), *option_names(DataOptions), "tree", "nodes")
@@ -70,7 +70,7 @@ class CatGLM(CategoricalModel):
         scope = Scope(None if exog is None else array_frame(exog))
         if not hasattr(exog, "index"):
             scope.index = None
-        vars(self).update(vars(Recipe(from_arrays, scope, DataOptions(**data)).make()))
+        self.__dict__.update(vars(Recipe(from_arrays, scope, DataOptions(**data)).make()))
 
     @classmethod
     def from_formula(
@@ -165,7 +165,8 @@ class CatGLM(CategoricalModel):
         likelihood = specification.likelihood
         if options.penalty and not likelihood.predictor.linear:
             raise ValueError(
-                "penalty='jeffreys' does not apply with scale or stereotype terms, or with estimated df. Remove those, or the penalty."
+                "penalty='jeffreys' does not apply with scale or stereotype terms, or with"
+                " estimated df. Remove those, or the penalty."
             )
         basis = self._summary.basis(likelihood.predictor, specification.offset is not None)
         tol = options.tol or default_tolerance(len(self.source))

@@ -80,7 +80,14 @@ def _index(index: pd.Index) -> dict[str, Any]:
     levels = [index.get_level_values(i) for i in range(index.nlevels)]
     return {
         "type": "index",
-        "levels": [to_plain(level.to_numpy()) for level in levels],
+        "levels": [
+            to_plain(
+                level.to_numpy()
+                if isinstance(level.dtype, np.dtype)
+                else level.to_numpy(object, na_value=None)
+            )
+            for level in levels
+        ],
         "names": names,
     }
 
@@ -91,6 +98,8 @@ def to_plain(value: Any) -> Any:
         return {"type": "scalar", "array": to_plain(np.array(value))}
     if isinstance(value, np.generic):
         value = float(value) if isinstance(value, np.floating) else value.item()
+    if value is pd.NA or value is pd.NaT:
+        return None
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     match value:

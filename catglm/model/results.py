@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,8 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
 from catglm.core import Array
-from catglm.core.cdfs import NORMAL_LIMIT, StudentFamily
 from catglm.core.estimation import Estimate
 from catglm.core.information import Covariance
-from catglm.core.likelihood import Likelihood
-from catglm.core.profile import Profile
 from catglm.formula.sample import RemovedSample, Sample
 from catglm.inference import (
     derived,
@@ -35,15 +31,15 @@ from catglm.inference import (
     term_tests,
     wald,
 )
-from catglm.inference.likelihood_ratio import lr_test
-from catglm.inference.protocol import FitOptions, ModelTerm, likelihood_obstacle, qualified
+from catglm.inference.protocol import FitOptions, ModelTerm, qualified
 from catglm.inference.sandwich import sandwich
 from catglm.messages import warn
 from catglm.model import saving, summary
 from catglm.model.findings import findings
+from catglm.model.statistics import FitStatistics
 
 
-class CatGLMResults(LikelihoodModelResults):
+class CatGLMResults(FitStatistics, LikelihoodModelResults):
     """A fitted model: plain, choice or tree.
 
     Attributes
@@ -74,7 +70,7 @@ class CatGLMResults(LikelihoodModelResults):
         return self.model.sample
 
     @property
-    def components(self) -> Mapping[str | None, ComponentResults]:
+    def components(self) -> Mapping[str | None, Any]:
         """The single (ratio, cdf, design) fits that make up this one."""
         raise NotImplementedError
 
@@ -237,88 +233,6 @@ class CatGLMResults(LikelihoodModelResults):
         """The options of the fit."""
         return {"optimizer": self.options.method, **asdict(self.options)}
 
-    # Fit statistics.
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood, without any penalty."""
-        return self.estimate.loglike
-
-    @property
-    def llnull(self) -> float:
-        """The log-likelihood of the model with intercepts and any offset only."""
-        return sum(part.null_loglike for part in self.components.values())
-
-    @property
-    def nobs(self) -> float:
-        """The sum of the frequency weights, or else the number of rows."""
-        return self.sample.nobs
-
-    @property
-    def df_model(self) -> int:
-        """The number of parameters besides the intercepts."""
-        return sum(parameter.effect != "intercept" for parameter in self.specification.parameters)
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs` less the number of parameters."""
-        return self.nobs - len(self.estimate.params)
-
-    @property
-    def has_criteria(self) -> bool:
-        """Whether AIC, BIC and `llr` apply: not under sampling weights or a penalty."""
-        penalized = any(part.options.penalty for part in self.components.values())
-        return not penalized and self.sample.provenance.weighting != "sampling"
-
-    def _maximum(self, what: str) -> float:
-        if not self.has_criteria:
-            raise ValueError(
-                f"{what} is not valid {likelihood_obstacle(self)}. Use wald_test() or anova(), or compare(..., criterion='cv')."
-            )
-        return self.llf
-
-    @property
-    def llr(self) -> float:
-        """The likelihood ratio statistic against the null model."""
-        return max(2 * (self._maximum("The likelihood ratio") - self.llnull), 0.0)
-
-    @property
-    def llr_pvalue(self) -> float:
-        """The p-value of `llr`."""
-        return wald.chi2_pvalue(self.llr, self.df_model)
-
-    @property
-    def prsquared(self) -> float:
-        """McFadden's pseudo R-squared."""
-        return 1 - self.llf / self.llnull
-
-    @property
-    def aic(self) -> float:
-        """Akaike's information criterion."""
-        return 2 * len(self.estimate.params) - 2 * self._maximum("AIC")
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian information criterion, with `nobs` as the sample size."""
-        return math.log(self.nobs) * len(self.estimate.params) - 2 * self._maximum("BIC")
-
-    @property
-    def deviance(self) -> float:
-        """The deviance, over the rows of grouped counts or else the distinct covariate patterns."""
-        return goodness.saturated_comparison(self)[0]
-
-    @property
-    def pearson_chi2(self) -> float:
-        """Pearson's statistic, over the same cells as `deviance`."""
-        return goodness.saturated_comparison(self)[1]
-
-    def compare_lr_test(self, restricted: CatGLMResults) -> tuple[float, float, int]:
-        """Return the statistic, p-value and df of `lr_test` against a smaller fit."""
-        test = lr_test(restricted, self)
-        if len(restricted.estimate.params) > len(self.estimate.params):
-            raise ValueError("Call compare_lr_test on the larger fit, and pass it the smaller.")
-        return test.statistic, test.pvalue, test.df
-
     # Prediction and tools.
 
     def predict(
@@ -390,7 +304,8 @@ class CatGLMResults(LikelihoodModelResults):
     def t_test_pairwise(self, *arguments: Any, **options: Any) -> None:
         """Refuse: a term's columns do not map to single parameters here."""
         raise NotImplementedError(
-            "t_test_pairwise does not apply. Compare levels with t_test('g[T.b] = g[T.c]') or standardized('g')."
+            "t_test_pairwise does not apply. Compare levels with t_test('g[T.b] = g[T.c]') or"
+            " standardized('g')."
         )
 
     def initialize(self, *arguments: Any, **options: Any) -> None:
@@ -428,7 +343,7 @@ class CatGLMResults(LikelihoodModelResults):
 
     def __copy__(self) -> CatGLMResults:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -441,90 +356,10 @@ class CatGLMResults(LikelihoodModelResults):
 
     def __repr__(self) -> str:
         status = "" if self.converged else ", separated" if self.diverging else ", not converged"
-        return f"<{type(self.model).__name__} fit: {self.specification}; llf {self.llf:.6f}, {len(self.estimate.params)} parameters, nobs {self.nobs:,}{status}>"
+        return (
+            f"<{type(self.model).__name__} fit: {self.specification}; llf {self.llf:.6f},"
+            f" {len(self.estimate.params)} parameters, nobs {self.nobs:,}{status}>"
+        )
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
-
-
-class ComponentResults(CatGLMResults):
-    """The fit of one (ratio, cdf, design) model."""
-
-    @property
-    def components(self) -> Mapping[str | None, ComponentResults]:
-        return {None: self}
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """The ratio, the cdf and the predictor."""
-        return self.specification.likelihood
-
-    @property
-    def equations(self) -> tuple[Any, ...]:
-        """The category of each equation, and last the one that has none."""
-        return self.specification.equations
-
-    def profile(self, index: int) -> Profile:
-        """Return the profile likelihood of the parameter at a position."""
-        return Profile(self.model.problem(self.options), self.estimate, index)
-
-    def refit(
-        self,
-        changes: Mapping[ModelTerm, str | None] | None = None,
-        sample: Sample | None = None,
-        start: Any = None,
-        **options: Any,
-    ) -> Any:
-        model, origin = self.model if sample is None else self.model.on(sample), start or self
-        if changes:
-            model = model.checked_on(model.specification.revised(changes), model.sample)
-        params = model.specification.start_from(origin.specification, origin.estimate.params)
-        settings = replace(self.options, **options)
-        if not settings.maxiter and params is None:
-            raise ValueError(
-                "one model does not extend the other, because different columns are aliased"
-            )
-        # A start that has run off to infinity is of no use, unless the point itself is wanted.
-        return model.solve(settings, None if origin.diverging and settings.maxiter else params)
-
-    @cached_property
-    def null_loglike(self) -> float:
-        """The log-likelihood of the model with intercepts and any offset only."""
-        specification, counts = self.specification, self.sample.totals.counts
-        if not specification.other_columns and self.likelihood.predictor.constraint is None:
-            return float(counts @ np.log(counts / counts.sum()))
-        null = replace(
-            specification,
-            regressors=(),
-            aliased=(),
-            cdf=self.likelihood.cdf_at(self.estimate.params),
-        )
-        return self.model.of(null, self.sample).solve(FitOptions()).llf
-
-    def student_df(self, alpha: float = 0.05, method: str = "wald") -> pd.Series:
-        """Return the estimated degrees of freedom of `cdf="student"`, with an interval.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the coverage.
-        method : {"wald", "profile"}
-            A Wald interval is symmetric in log(df). At the normal limit only a profile exists.
-
-        Returns
-        -------
-        Series
-            `estimate`, `lower` and `upper`.
-        """
-        if not isinstance(self.likelihood.cdf, StudentFamily):
-            raise ValueError(
-                f"This fit's cdf is {self.likelihood.cdf.name}. Pass cdf='student' to estimate the df."
-            )
-        logs = np.append(
-            self.estimate.params[-1],
-            self.conf_int(alpha, method, self.specification.names[-1]).to_numpy(),
-        )
-        return pd.Series(
-            np.where(logs >= NORMAL_LIMIT, np.inf, np.exp(np.minimum(logs, NORMAL_LIMIT))),
-            ["estimate", "lower", "upper"],
-        )

@@ -54,7 +54,8 @@ def restore(state: State) -> Any:
     """
     if state["format"] > FORMAT:
         raise ValueError(
-            f"This fit was saved in format {state['format']}, by a newer catglm than this one (format {FORMAT}). Upgrade catglm."
+            f"This fit was saved in format {state['format']}, by a newer catglm than this one"
+            f" (format {FORMAT}). Upgrade catglm."
         )
     codec, content = CODECS[state["kind"]], from_plain(state["content"])
     model = codec.read_model(content["model"])

@@ -35,9 +35,10 @@ def spell_terms(terms: Sequence[ModelTerm]) -> tuple[str, str | None]:
         effect: " + ".join(":".join(t.factors) for t in terms if t.effect == effect)
         for effect in (*SLOPES, "scale")
     }
-    return " + ".join(
-        f"{effect}({sums[effect]})" for effect in SLOPES if sums[effect]
-    ) or "1", sums["scale"] or None
+    return (
+        " + ".join(f"{effect}({sums[effect]})" for effect in SLOPES if sums[effect]) or "1",
+        sums["scale"] or None,
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,13 +119,16 @@ class Specification(BaseStructure):
         q, count = len(self.response.categories) - 1, Counter(r.effect for r in self.columns)
         predictor = Predictor(
             q,
-            *(count[effect] for effect in _COLUMN_ORDER),
+            n_local=count["local"],
+            n_stereotype=count["stereotype"],
+            n_global=count["global"],
+            n_scale=count["scale"],
             n_attributes=sum(q if r.effect == "local" else 1 for r in self.attributes),
             n_shape=int(isinstance(self.cdf, StudentFamily)),
             # Any one or two intercepts are equidistant and symmetric already.
             thresholds=self.thresholds if q > 2 else "flexible",
             sign=1.0 if self.sign == "plus" else -1.0,
-        )  # type: ignore[misc]
+        )
         return Likelihood(self.ratio, self.cdf, predictor)
 
     @cached_property
@@ -208,10 +212,10 @@ class Specification(BaseStructure):
         ):
             term, width = Counter(r.term for r in self.active).most_common(1)[0]
             raise ValueError(
-                f"The model has {predictor.size:,} parameters on {len(self.columns):,} columns; the "
-                f"limits are {limits.PARAMETERS:,} parameters, and {limits.DESIGN_CELLS:,} cells in "
-                f"X. Its widest term is {':'.join(term)}, with {width:,} columns. Is an ID column "
-                "used as a factor, or a continuous response with local terms?"
+                f"The model has {predictor.size:,} parameters on {len(self.columns):,} columns; the"
+                f" limits are {limits.PARAMETERS:,} parameters, and {limits.DESIGN_CELLS:,} cells"
+                f" in X. Its widest term is {':'.join(term)}, with {width:,} columns. Is an ID"
+                " column used as a factor, or a continuous response with local terms?"
             )
 
     def check_names(self) -> None:
@@ -219,7 +223,8 @@ class Specification(BaseStructure):
         if len(set(self.names)) < len(self.names):
             repeated = [name for name, count in Counter(self.names).items() if count > 1]
             raise ValueError(
-                f"Two parameters would be named {listing(repeated, 3)}. Rename the column or the category."
+                f"Two parameters would be named {listing(repeated, 3)}. Rename the column or the"
+                " category."
             )
 
     def rows(self, table: Table, codes: Array | None = None, weights: Array | None = None) -> Rows:

@@ -107,7 +107,8 @@ class BaseStructure(ABC):
     def open(self, data: Any, offset: Any = None) -> Scope:
         if offset is not None and OFFSET not in self.gatherer.offsets:
             raise ValueError(
-                "offset= is for a fit whose offset was a vector. An offset column is read from the new data."
+                "offset= is for a fit whose offset was a vector. An offset column is read from the"
+                " new data."
             )
         return new_scope(data, self.array_columns, offset)
 
@@ -137,6 +138,7 @@ class BaseStructure(ABC):
 
     def observe(self, data: Any, offset: Any = None) -> Observations:
         scope = self.open(data, offset)
+        scope.require_memory("Scoring new data")
         claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
         gatherer = self._gatherer_for(scope)
         return self._observed(gatherer, gatherer.clean(scope))

@@ -66,12 +66,8 @@ def _null_test(fit: Any) -> list[list[str]]:
         kind = "Wald"
     else:
         kind, statistic, df = "LR", fit.llr, fit.df_model
-    return [
-        [
-            f"{kind} test vs null",
-            f"chi2 {statistic:.3f} on {df} df, p-value {pvalue_text(wald.chi2_pvalue(statistic, df))}",
-        ]
-    ]
+    pvalue = pvalue_text(wald.chi2_pvalue(statistic, df))
+    return [[f"{kind} test vs null", f"chi2 {statistic:.3f} on {df} df, p-value {pvalue}"]]
 
 
 def _fit_facts(fit: Any) -> list[list[str]]:
@@ -142,7 +138,8 @@ def _component_notes(fit: Any, alpha: float) -> list[list[str]]:
         )
     if fit.model.kind == "choice" and fit.likelihood.cdf.name != "logistic":
         notes.append(
-            f"With a cdf other than the logistic, the reference ({fit.equations[-1]!r}) is part of the model: another reference gives another fit."
+            f"With a cdf other than the logistic, the reference ({fit.equations[-1]!r}) is part of"
+            " the model: another reference gives another fit."
         )
     return [[note] for note in notes]
 
@@ -181,12 +178,6 @@ def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
             Section("notes", _component_notes(part, alpha)),
         ]
     notes = [[finding.text] for finding in findings(fit)]
-    if fit.search_path is not None:
-        notes.append(
-            [
-                "A search chose this model. Its p-values and intervals ignore the selection, so they overstate the evidence."
-            ]
-        )
     sections.append(Section("notes", notes, "Notes"))
     return Report(title or f"Categorical regression of {name}", sections)
 

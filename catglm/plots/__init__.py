@@ -1,4 +1,4 @@
-"""Plots of a fit. Each takes and returns matplotlib axes; `plots.data` has the frame behind each."""
+"""Plots of a fit. Each takes and returns matplotlib axes; `plots.data` has their frames."""
 
 from catglm.plots import data
 from catglm.plots.checks import calibration, comparison, profile, residuals

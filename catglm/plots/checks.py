@@ -137,7 +137,9 @@ def comparison(table: Any, *, top: int = 20, ax: Any = None) -> Any:
     ax.plot(shown["delta"], y, "o", color=DISTINCT[0])
     ax.set_yticks(y, [text(label) for label in shown.index])
     ax.set(
-        xlabel=f"{getattr(table, 'criterion', 'criterion').upper()} above the best (lower is better)",
+        xlabel=(
+            f"{getattr(table, 'criterion', 'criterion').upper()} above the best (lower is better)"
+        ),
         ylim=(len(shown), -1),
     )
     return ax

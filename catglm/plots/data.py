@@ -28,7 +28,8 @@ def probabilities(
     """Return `estimate`, `lower` and `upper` for each `value` of a variable and each `category`."""
     population = fitted_population(fit, "This plot")
     if values is None and describe_variable(fit, population, variable).smooth:
-        values = np.linspace(*population.quantiles(variable, [0.0, 1.0]), 50)
+        lowest, highest = population.quantiles(variable, [0.0, 1.0])
+        values = np.linspace(lowest, highest, 50)
     table = fit.standardized(variable, values, at=at, which=which).means.summary_frame(alpha)
     return (
         table[["estimate", "se", "lower", "upper"]].rename_axis(["value", "category"]).reset_index()
@@ -45,7 +46,8 @@ def latent(fit: Any, new: Any = None) -> pd.DataFrame:
     """Return the latent `density` at each `value`, by `row` and by the `category` that it gives."""
     if None not in fit.components or not fit.likelihood.ratio.paired:
         raise ValueError(
-            "Only the cumulative ratio has one latent variable. For a tree, pass a cumulative node, fit.nodes[name]."
+            "Only the cumulative ratio has one latent variable. For a tree, pass a cumulative node,"
+            " fit.nodes[name]."
         )
     specification, params = fit.specification, fit.estimate.params
     table = rows_to_predict(fit, new).table
@@ -120,7 +122,7 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.Dat
 
 
 def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0) -> pd.DataFrame:
-    """Return each surrogate `residual` and `weight`, beside a variable or its quantile as `value`."""
+    """Return each surrogate `residual` and `weight`, with a variable or quantile as `value`."""
     rows, values = fit.sample.in_memory("This plot"), fit.residuals("surrogate", seed=seed)
     weights = rows.unit_weights()
     if variable is None:

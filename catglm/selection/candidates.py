@@ -102,7 +102,8 @@ class Search:
         settings = FitOptions(**fit)
         if criterion != "cv" and (data.get("sampling_weights") is not None or settings.penalty):
             raise ValueError(
-                f"{criterion.upper()} is not valid under sampling weights or a penalty. Use compare(..., criterion='cv')."
+                f"{criterion.upper()} is not valid under sampling weights or a penalty. Use"
+                " compare(..., criterion='cv')."
             )
         scope.require_memory(name)
         reader = Reader(
@@ -185,7 +186,7 @@ def with_effects(specification: Specification, effects: Effects) -> Specificatio
 
 
 def respects_marginality(terms: list[ModelTerm], effects: Effects, changed: int) -> bool:
-    """Tell whether the changed term is no freer than its margins, and as free as its interactions."""
+    """Tell whether the changed term lies between its margins and its interactions."""
     freedom = {None: 0, "global": 1, "scale": 1, "stereotype": 2, "local": 3}
     own, term = freedom[effects[changed]], terms[changed]
     return all(

@@ -44,7 +44,8 @@ class Comparison(pd.DataFrame):
         """The first fit. Its summary says that it was selected."""
         if self["status"].iloc[0] not in ("ok", "boundary"):
             raise ValueError(
-                "No candidate has a proper maximum. See the status column, and simplify the formula."
+                "No candidate has a proper maximum. See the status column, and simplify the"
+                " formula."
             )
         fit = self.fits[self.index[0]]
         fit.search_path = pd.DataFrame(self)
@@ -75,7 +76,8 @@ def _cross_validate(fit: Any, held_out: Array) -> float:
         )
         if not training.totals.counts.all():
             raise ValueError(
-                "Some category has no rows left in a training fold. Merge rare categories, or rank by AIC or BIC."
+                "Some category has no rows left in a training fold. Merge rare categories, or rank"
+                " by AIC or BIC."
             )
         try:
             trained = fit.refit(sample=training, cov_type="nonrobust")
@@ -110,7 +112,7 @@ def _grid(
             as_list(designs),
         )
     )
-    previous = None
+    previous: Any = None
     for ratio, cdf, design in progress_bar(grid, "compare", progress):
         specification = search.specify(ratio=ratio, cdf=cdf, design=design)
         description = _describe(specification)

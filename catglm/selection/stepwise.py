@@ -175,7 +175,8 @@ def stepwise(
         steps = list(descend(start, moves, attempt))
     if math.isinf(tried[steps[-1]].score):
         raise ValueError(
-            f"No candidate has a proper maximum (the last was {tried[steps[-1]].status}). Keep fewer terms, or search both ways."
+            f"No candidate has a proper maximum (the last was {tried[steps[-1]].status}). Keep"
+            " fewer terms, or search both ways."
         )
 
     def record(step: int, move: str, effects: Effects) -> tuple[Any, ...]:

@@ -65,7 +65,7 @@ def _dendrogram_splits(search: Search, ordered: bool) -> Callable[[Group], Itera
             ((first - second) ** 2).sum() / sum(1 / sizes[list(group)].sum() for group in pair)
         )
 
-    levels = [tuple((category,) for category in range(len(sizes)))]
+    levels: list[Split] = [tuple((category,) for category in range(len(sizes)))]
     while len(groups := levels[-1]) > 2:
         pair = min(
             itertools.pairwise(groups) if ordered else itertools.combinations(groups, 2), key=ward
@@ -112,9 +112,10 @@ def _family(search: Search, ordered: bool, budget: int) -> tuple[str, dict[Group
         return "all order-preserving trees", family
     if not ordered and len(everything) < 20 and (family := closure(_set_partitions, budget)):
         return "all trees", family
-    return "trees from a clustering of the categories", closure(
-        _dendrogram_splits(search, ordered), math.inf
-    ) or {}
+    return (
+        "trees from a clustering of the categories",
+        closure(_dendrogram_splits(search, ordered), math.inf) or {},
+    )
 
 
 @dataclass
@@ -298,7 +299,7 @@ def search_tree(
         search.sample.response.require_order("ordered=True")
     coverage, family = _family(search, ordered, budget)
     rows, cdfs = merged(search.sample), search.cdfs(options.get("cdf") if cdfs is None else cdfs)
-    # The cumulative ratio is the quickest to fit, so it finds the design that the others start from.
+    # The cumulative ratio is the quickest to fit, so it finds a design for the others to start from.
     ratios = sorted(search.ratios(ratios, ordered), key=lambda ratio: ratio != "cumulative")
     with progress_bar(None, "search_tree", progress) as bar:
         chart = _Chart(

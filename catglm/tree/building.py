@@ -43,8 +43,9 @@ def _place_leaves(tree: Tree, response: Response) -> tuple[Tree, dict[str, int]]
     for leaf, position in positions.items():
         if position < 0:
             raise ValueError(
-                f"The tree has {leaf!r}, but no row of {response.name} does.{suggestion(leaf, absent or known)} "
-                f"The categories are {listing(response.categories, 20)}."
+                f"The tree has {leaf!r}, but no row of {response.name}"
+                f" does.{suggestion(leaf, absent or known)} The categories are"
+                f" {listing(response.categories, 20)}."
             )
     if absent:
         raise ValueError(
@@ -126,7 +127,8 @@ def build_tree(
         isinstance(own, Mapping) for own in nodes.values()
     ):
         raise ValueError(
-            "nodes must map node names to dicts of options, as in {'middle': {'ratio': 'reference'}}."
+            "nodes must map node names to dicts of options, as in {'middle': {'ratio':"
+            " 'reference'}}."
         )
     for name in nodes:
         check_choice("node", name, tree.nodes)
@@ -146,7 +148,8 @@ def build_tree(
         plan.options.reference is None for plan in plans.values()
     ):
         raise ValueError(
-            f"reference={options.reference!r} is not a child of any node that has the reference ratio."
+            f"reference={options.reference!r} is not a child of any node that has the reference"
+            " ratio."
         )
     shared, sample = reader.read()
     tree, positions, sample = in_reading_order(tree, sample)

@@ -17,8 +17,9 @@ from catglm.core.information import Covariance
 from catglm.formula.sample import Sample
 from catglm.inference.protocol import FitOptions, ModelTerm
 from catglm.model.base import CategoricalModel
+from catglm.model.component import ComponentResults
 from catglm.model.flat import CatGLM
-from catglm.model.results import CatGLMResults, ComponentResults
+from catglm.model.results import CatGLMResults
 from catglm.tree.partition import Tree
 from catglm.tree.specification import TreeSpecification
 
@@ -104,17 +105,20 @@ def _joined(estimates: list[Estimate]) -> Estimate:
     def each(name: str) -> list[Any]:
         return [getattr(estimate, name) for estimate in estimates]
 
+    joined: dict[str, Any] = {
+        name: np.concatenate(each(name)) for name in ("params", "diverging", "at_limit")
+    }
+    joined |= {
+        name: sum(each(name))
+        for name in ("loglike", "iterations", "decrement", "n_binding", "penalty")
+    }
     return Estimate(
         covariance=Covariance(
             linalg.block_diag(*(covariance.root for covariance in each("covariance")))
         ),
         stationary=all(each("stationary")),
         information=" and ".join(dict.fromkeys(each("information"))),
-        **{name: np.concatenate(each(name)) for name in ("params", "diverging", "at_limit")},
-        **{
-            name: sum(each(name))
-            for name in ("loglike", "iterations", "decrement", "n_binding", "penalty")
-        },
+        **joined,
     )
 
 

@@ -44,7 +44,8 @@ class Tree:
         )
         if len(self.children) < 2:
             raise ValueError(
-                f"A node needs two or more children, but {self.name or 'one'} has {listing(map(str, self.children)) or 'none'}."
+                f"A node needs two or more children, but {self.name or 'one'} has"
+                f" {listing(map(str, self.children)) or 'none'}."
             )
         if self.ratio is not None:
             resolve_ratio(self.ratio)
@@ -180,7 +181,11 @@ class Tree:
         children = ", ".join(
             spell(child) if isinstance(child, str) else str(child) for child in self.children
         )
-        return f"{'' if self.name is None else spell(self.name)}{f'[{self.ratio}]' if self.ratio else ''}({children})"
+        name, ratio = (
+            "" if self.name is None else spell(self.name),
+            f"[{self.ratio}]" if self.ratio else "",
+        )
+        return f"{name}{ratio}({children})"
 
     def __repr__(self) -> str:
         return f"Tree.parse({str(self)!r})"

@@ -26,7 +26,8 @@ def ranked_parts(pairs: Iterable[Any], others: Iterable[Any]) -> list[list[list[
         upwards = list(graphlib.TopologicalSorter(below).static_order())
     except graphlib.CycleError as error:
         raise ValueError(
-            f"The relations form a cycle, {' < '.join(error.args[1])}, so they are not an order. Remove one."
+            f"The relations form a cycle, {' < '.join(error.args[1])}, so they are not an order."
+            " Remove one."
         ) from None
     height: dict[str, int] = {}
     for label in upwards:

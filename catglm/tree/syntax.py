@@ -84,7 +84,8 @@ class Parser:
             return label
         if depth >= limits.TREE_DEPTH:
             raise self.fail(f"The tree nests more than {limits.TREE_DEPTH} deep.")
-        opening, children = self.position, []
+        opening = self.position
+        children: list[Any] = []
         while not children or self._next() == ",":
             self.position += 1
             children.append(self._item(depth + 1))
@@ -97,7 +98,8 @@ class Parser:
             self.position = opening
             name = "This node" if label is None else f"The node {label!r}"
             raise self.fail(
-                f"{name} has the one child {str(children[0])!r}. A node needs two or more; quote a label that holds brackets."
+                f"{name} has the one child {str(children[0])!r}. A node needs two or more; quote a"
+                " label that holds brackets."
             )
         self.position += 1
         return self.make(children, label, ratio)

@@ -4,6 +4,7 @@ python tests/benchmarks/features.py [--write]
 """
 
 import io
+import os
 import subprocess
 import sys
 import time
@@ -94,8 +95,18 @@ def sizes():
 
 
 def import_seconds():
-    code = "import time, statsmodels.base.model; t = time.time(); import catglm; print(time.time() - t)"
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+    code = (
+        "import time, statsmodels.base.model; t = time.time(); import catglm; print(time.time()"
+        " - t)"
+    )
+    # As installed, with compiled bytecode.
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
+    }
+    return min(
+        float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+        for _ in range(3)
+    )
 
 
 def others():

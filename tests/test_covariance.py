@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+from kinds import KINDS, fitted
+
+from catglm import catglm
+
+
+def test_wine_matches_clm_and_sandwich(wine):
+    fit = catglm("rating ~ temp + contact", wine)
+    np.testing.assert_allclose(fit.fit(cov_type="HC0").bse[-2:], [0.485560, 0.490246], atol=1e-6)
+    np.testing.assert_allclose(fit.clustered("judge").bse[-2:], [0.353902, 0.434398], atol=1e-6)
+
+
+def test_stratified_weighted_errors_match_r_survey(wine):
+    wine = wine.assign(w=1 + np.arange(1, 73) % 5, stratum=wine.judge > 4, low=wine.rating <= 2)
+    # Numbering the clusters afresh in each stratum changes nothing.
+    design = {
+        "sampling_weights": "w",
+        "cov_type": "cluster",
+        "cov_kwds": {"groups": (wine.judge - 1) % 5, "strata": "stratum"},
+    }
+    binary = catglm("low ~ temp + contact", wine, reference=False, **design)
+    np.testing.assert_allclose(
+        [binary.params, binary.bse],
+        [[1.0505249, -2.6089389, -1.3534993], [0.5433582, 0.4286350, 0.3137685]],
+        atol=1e-6,
+    )
+    ordinal = catglm("rating ~ temp + contact", wine, sign="minus", **design)
+    np.testing.assert_allclose(
+        ordinal.bse, [0.892379, 0.714347, 0.805038, 0.882688, 0.466139, 0.474161], atol=2e-5
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind not in ("counts", "nominal", "student")]
+)
+def test_hc0_is_the_textbook_sandwich(kind):
+    fit = fitted(kind)[0].fit(cov_type="HC0")
+    bread, scores = np.linalg.inv(fit.model.hessian(fit.params)), fit.model.score_obs(fit.params)
+    np.testing.assert_allclose(
+        fit.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-5, atol=1e-9
+    )
+
+
+def test_the_scale_of_sampling_weights_changes_nothing(data):
+    first, second = (
+        catglm("y ~ x + g", data, sampling_weights=factor * data.w) for factor in (1, 1000)
+    )
+    assert (first.cov_type, first.nobs, str(first.summary())) == ("HC0", 300, str(second.summary()))
+    np.testing.assert_allclose(first.params, catglm("y ~ x + g", data, freq_weights="w").params)
+    assert first.anova().attrs["method"] == first.parallel_test().attrs["method"] == "wald"
+    for tool in (
+        lambda: first.aic,
+        lambda: first.llr,
+        lambda: first.anova("lr"),
+        lambda: first.conf_int(method="profile"),
+        lambda: first.fit(cov_type="nonrobust"),
+    ):
+        with pytest.raises(ValueError, match="under sampling weights.*Use"):
+            tool()
+
+
+def test_clusters_of_copies_undo_the_copying(data):
+    single = catglm("y ~ x + g", data, cov_type="HC0")
+    copies = catglm(
+        "y ~ x + g",
+        pd.concat([data] * 3).reset_index(),
+        cov_type="cluster",
+        cov_kwds={"groups": "index"},
+    )
+    factor = 300 / 299
+    np.testing.assert_allclose(
+        copies.get_margeff().margeff_se, single.get_margeff().margeff_se * factor**0.5, rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        copies.get_prediction(data[:2]).se,
+        single.get_prediction(data[:2]).se * factor**0.5,
+        rtol=1e-5,
+    )
+    # Clustered scores are centered, and under the null their total is not 0.
+    uncentered = single.parallel_test("score").statistic
+    np.testing.assert_allclose(
+        copies.parallel_test("score").statistic * factor,
+        uncentered / (1 - uncentered / 300),
+        rtol=1e-5,
+    )
+    for method in ("wald", "brant"):
+        np.testing.assert_allclose(
+            copies.parallel_test(method).statistic * factor,
+            single.parallel_test(method).statistic,
+            rtol=1e-5,
+        )
+
+
+def test_too_few_clusters(data):
+    with pytest.raises(ValueError, match="one cluster is in stratum True"):
+        catglm("y ~ x", data, cov_type="cluster", cov_kwds={"groups": "c", "strata": data.c == 0})
+    with pytest.raises(ValueError, match="at least two groups"):
+        catglm("y ~ x", data).clustered(np.zeros(300))
+    fit = catglm("y ~ x + g", data).clustered("w")
+    assert "too few clusters" in fit.parallel_test().loc["overall", "note"]

@@ -1,0 +1,101 @@
+"""Large fits: the same answers, in bounded memory, whatever the threads."""
+
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import threadpoolctl
+from benchmarks.workloads import nominal, ordinal, survey
+from oracle import RATIOS, simulated
+
+from catglm import catglm
+from catglm.core import threads
+
+
+def peak_memory(function):
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("ratio", RATIOS)
+def test_shortcuts_reach_the_maximum_of_plain_newton(ratio):
+    rows = simulated(30_000).sort_values("y").assign(rare=lambda d: d.index < 12)
+    quick, plain = (
+        catglm("y ~ local(x) + global(z + g + rare)", rows, ratio=ratio, cdf="normal", method=m)
+        for m in ("auto", "newton")
+    )
+    np.testing.assert_allclose([quick.params, quick.bse], [plain.params, plain.bse], atol=1e-5)
+
+
+def test_repeated_rows_are_merged():
+    rows = survey(30_000)[["y", "f1", "f6", "k1"]]
+    fit, counted = (
+        catglm("y ~ .", rows, ratio="cumulative"),
+        catglm(
+            "y ~ .", rows.value_counts().reset_index(), ratio="cumulative", freq_weights="count"
+        ),
+    )
+    assert len(fit.model.source) <= 180
+    np.testing.assert_allclose([fit.params, fit.bse], [counted.params, counted.bse], atol=1e-7)
+
+
+@pytest.mark.parametrize(("make", "ratio"), [(ordinal, "cumulative"), (nominal, "reference")])
+def test_memory_stays_under_twice_x(make, ratio):
+    rows = make(300_000).copy()
+    with threadpoolctl.threadpool_limits(2):
+        fit, peak = peak_memory(lambda: catglm("y ~ .", rows, ratio=ratio))
+        # Before pandas 3, protecting the fit from later edits takes one more copy.
+        copies = 2 + (int(pd.__version__[0]) < 3)
+        assert peak < copies * 300_000 * 20 * 8
+        assert peak_memory(fit.get_margeff)[1] < 300_000 * 20 * 8
+
+
+def test_twenty_thousand_categories_need_no_square_matrix():
+    rows = ordinal(60_000, 3, 20_000)
+
+    def analysis():
+        fit = catglm("y ~ .", rows, ratio="cumulative")
+        return (
+            fit.conf_int(),
+            str(fit.summary()),
+            fit.anova(),
+            fit.wald_test_terms(),
+            fit.predict(rows[:3], "mean"),
+        )
+
+    results, peak = peak_memory(analysis)
+    assert np.isfinite(results[0]).all().all()
+    assert peak < 20_000**2 * 8 / 30
+
+
+def test_threads_change_nothing_and_are_put_back():
+    rows, before = ordinal(80_000, 5), threadpoolctl.threadpool_info()
+
+    def fit(_=None):
+        return catglm("y ~ . + local(x1)", rows, ratio="adjacent").summary_frame()
+
+    with threadpoolctl.threadpool_limits(2):
+        several = fit()
+    with threadpoolctl.threadpool_limits(1):
+        assert fit().equals(several)
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(fit, range(3)):
+            np.testing.assert_allclose(result, several, atol=1e-9)
+    assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.parametrize(
+    ("limit", "n_blocks", "on_caller"), [(1, 8, True), (2, 2, True), (2, 8, False)]
+)
+def test_threads_respect_the_limit(limit, n_blocks, on_caller):
+    caller = threading.get_ident()
+    with threadpoolctl.threadpool_limits(limit):
+        used = set(threads.map_blocks(lambda _: threading.get_ident(), range(n_blocks)))
+    assert (used == {caller}) == on_caller
+    assert len(used) <= limit
