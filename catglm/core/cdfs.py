@@ -42,7 +42,6 @@ class Cdf(ABC):
 
     name: str
     log_concave = True
-    symmetric = True
 
     @abstractmethod
     def terms(self, x: Array) -> CdfTerms:
@@ -165,7 +164,6 @@ class GumbelMin(Cdf):
     """F(x) = 1 - exp(-exp(x))."""
 
     name = "gumbel_min"
-    symmetric = False
 
     def terms(self, x: Array) -> CdfTerms:
         # Where exp() would overflow, its tangent keeps the values finite and in order.
@@ -212,7 +210,6 @@ class GumbelMax(GumbelMin):
 class ScipyCdf(Cdf):
     """A frozen continuous distribution from scipy.stats."""
 
-    symmetric = False
 
     def __init__(self, frozen: Any) -> None:
         arguments = [*map(str, frozen.args), *(f"{k}={v}" for k, v in frozen.kwds.items())]
@@ -253,7 +250,6 @@ class StudentFamily:
 
     name = "student"
     log_concave = False
-    symmetric = True
 
     def at(self, log_df: float) -> Cdf:
         """Return the member with the given shape."""

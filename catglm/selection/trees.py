@@ -299,7 +299,7 @@ def search_tree(
         search.sample.response.require_order("ordered=True")
     coverage, family = _family(search, ordered, budget)
     rows, cdfs = merged(search.sample), search.cdfs(options.get("cdf") if cdfs is None else cdfs)
-    # The cumulative ratio is the quickest to fit, so it finds a design for the others to start from.
+    # The cumulative ratio is the quickest, so it finds a design for the others to start from.
     ratios = sorted(search.ratios(ratios, ordered), key=lambda ratio: ratio != "cumulative")
     with progress_bar(None, "search_tree", progress) as bar:
         chart = _Chart(

@@ -64,11 +64,11 @@ def duration(seconds):
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
-def publish(name, lines):
+def publish(name, lines, page=PAGE):
     """Replace the table that stands between a pair of comments on the page."""
     pattern = rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
-    PAGE.write_text(
-        re.sub(pattern, lambda m: m[1] + "\n".join(lines) + "\n" + m[2], PAGE.read_text())
+    page.write_text(
+        re.sub(pattern, lambda m: "\n".join([m[1], *lines, "", m[2]]), page.read_text())
     )
 
 
