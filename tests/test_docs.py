@@ -39,7 +39,11 @@ def with_output(page):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning:statsmodels")
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")],
+    ids=lambda page: page.name,
+)
 def test_examples_run_and_print_what_is_shown(page):
     assert with_output(page) == page.read_text(encoding="utf-8")
 

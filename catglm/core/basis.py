@@ -17,6 +17,7 @@ from catglm.core.rows import Rows, RowSource
 # within rounding of its magnitude.
 _SPREAD_TOLERANCE = 1e-9
 _ROUNDING_TOLERANCE = 1e-13
+_SINGLE_TOLERANCE = 3e-7
 _COMPLEX_STEP = 1e-100
 
 
@@ -41,6 +42,15 @@ def _typical_row(x: Array) -> Array:
     distance = np.abs(x - np.median(x, axis=1, keepdims=True))
     spread = np.maximum(distance.mean(axis=1, keepdims=True), 1e-300)
     return x[:, (distance / spread).sum(axis=0).argmin()]
+
+
+def _rounding(x: Array) -> Array:
+    """Return each column's rounding error, which is larger for measurements in single precision."""
+    distinct = (np.diff(np.sort(x, axis=1), axis=1) != 0).sum(axis=1)
+    with np.errstate(over="ignore"):
+        single = (x == x.astype(np.float32)).all(axis=1) & (x != x.round()).any(axis=1)
+    single &= distinct > min(100, 0.8 * x.shape[1])
+    return np.where(single, _SINGLE_TOLERANCE, _ROUNDING_TOLERANCE) * np.median(np.abs(x), axis=1)
 
 
 def triangle_of(matrix: Array) -> Array:
@@ -79,6 +89,7 @@ class ColumnSummary:
     n_columns: int
     center: Array | None = None
     triangle: Array | None = None
+    rounding: Array | None = None
 
     @classmethod
     def of(cls, source: RowSource, n_columns: int) -> ColumnSummary:
@@ -86,28 +97,21 @@ class ColumnSummary:
         width = min(n_columns, 256)
         if _is_well_conditioned(source.total(_gram, width) / len(source)):
             return cls(n_columns)
-        center = _typical_row(source.thinned(500).x)
+        x = source.thinned(500).x
+        center = _typical_row(x)
         triangle = source.total(partial(_block_triangle, center), 4 * width, merge_triangles)
-        return cls(n_columns, center, triangle / np.sqrt(len(source)))
+        return cls(n_columns, center, triangle / np.sqrt(len(source)), _rounding(x))
 
     def independent(self, columns: slice) -> list[int]:
         """List those of `columns` that the intercept and the earlier ones do not determine."""
         positions = np.arange(self.n_columns)[columns]
-        if self.triangle is None or self.center is None:
+        if self.triangle is None or self.rounding is None:
             return positions.tolist()
         centered = self.triangle[1:, 1 + positions]
-        spread = np.hypot.reduce(centered, axis=0)
-        rounding = _ROUNDING_TOLERANCE * np.abs(self.center[positions])
-        return positions[
-            independent_columns(centered, _SPREAD_TOLERANCE * spread + rounding)
-        ].tolist()
-
-    def with_columns(self, columns: list[int]) -> ColumnSummary:
-        """Keep these columns, in this order."""
-        if self.triangle is None or self.center is None:
-            return ColumnSummary(len(columns))
-        picked = self.triangle[:, [0, *(1 + column for column in columns)]]
-        return ColumnSummary(len(columns), self.center[columns], picked)
+        tolerances = (
+            _SPREAD_TOLERANCE * np.hypot.reduce(centered, axis=0) + self.rounding[positions]
+        )
+        return positions[independent_columns(centered, tolerances)].tolist()
 
     def basis(self, predictor: Predictor, has_offset: bool) -> Basis | None:
         """Center and whiten the columns as far as the model allows."""
@@ -182,6 +186,19 @@ class Basis:
     def to_public(self, params: Array) -> Array:
         """Return the parameters of the user's columns."""
         return self._convert(params, self.transform, self.center)
+
+    def check_representable(self, params: Array) -> None:
+        """Refuse working parameters whose public values, or their variances, would overflow."""
+        scale = self.predictor.columns[-1]
+        exponent = (
+            self.predictor.split(params).scale @ self.transform[scale, scale] @ self.center[scale]
+        )
+        if abs(exponent) > 320:
+            raise ValueError(
+                "The other coefficients refer to the point where every scale term is 0, and that"
+                f" is so far from the data that they would be about exp({exponent:.0f}). Center the"
+                " scale terms, as in scale='center(year)'."
+            )
 
     def to_working(self, params: Array) -> Array:
         """Return the parameters of the working columns."""

@@ -210,7 +210,6 @@ class GumbelMax(GumbelMin):
 class ScipyCdf(Cdf):
     """A frozen continuous distribution from scipy.stats."""
 
-
     def __init__(self, frozen: Any) -> None:
         arguments = [*map(str, frozen.args), *(f"{k}={v}" for k, v in frozen.kwds.items())]
         self.frozen = frozen

@@ -30,6 +30,8 @@ class Estimate:
     ----------
     diverging : ndarray of bool
         Parameters that have no finite estimate.
+    ridge : ndarray (k, r)
+        Directions that separation leaves undetermined, and that `covariance` omits.
     at_limit : ndarray of bool
         Parameters that lie at a limit where the model is still proper: Student's df at infinity.
     stationary : bool
@@ -46,6 +48,7 @@ class Estimate:
     covariance: Covariance
     loglike: float
     diverging: Array
+    ridge: Array
     at_limit: Array
     stationary: bool
     iterations: int
@@ -100,6 +103,8 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
 
     # So far into a tail that rounding swamps the score, a short step proves nothing.
     lost, stationary = None, solution.stationary and point.value > -1e10 * problem.counts.sum()
+    # Nor does a tolerance so loose that a visible gain remains.
+    stationary &= solution.decrement < 1e-3
     if solution.inverse is not None and wanted in known:
         covariance, definite = solution.inverse, True
     else:
@@ -123,15 +128,16 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
 
     basis, params = likelihood.basis, point.params
     if basis is not None:
+        basis.check_representable(params)
         params, covariance = basis.to_public(params), basis.public_covariance(params, covariance)
-    diverging = np.zeros(len(params), bool)
+    diverging, ridge = np.zeros(len(params), bool), np.zeros((len(params), 0))
     # Far out on a ridge the decrement is noise, but the climb still ends for want of any gain.
     spent = solution.decrement < 1e-4 * unit or solution.iterations < problem.settings.maxiter
     if suspect and not problem.penalty:
         units = likelihood.units(point.params)
         if lost is not None:
-            moved = lost if basis is None else basis.push(point.params, lost)
-            diverging |= np.linalg.norm(moved, axis=1) > 1e-8 * units
+            ridge = lost if basis is None else basis.push(point.params, lost)
+            diverging |= np.linalg.norm(ridge, axis=1) > 1e-8 * units
         # No linear programme covers these models' ridges, so flatness is the evidence.
         if not likelihood.concave and spent:
             errors = np.sqrt(covariance.variances() * unit)
@@ -145,6 +151,7 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
         covariance=covariance,
         loglike=loglike,
         diverging=diverging,
+        ridge=ridge,
         at_limit=np.zeros(len(params), bool),
         stationary=stationary or bool(diverging.any() and spent),
         iterations=solution.iterations,
@@ -163,6 +170,7 @@ def _judge_at_normal_limit(problem: Problem, solution: Solution, wanted: str) ->
         params=np.append(fit.params, NORMAL_LIMIT),
         covariance=replace(fit.covariance, factor=np.pad(fit.covariance.factor, ((0, 1), (0, 0)))),
         diverging=np.append(fit.diverging, False),
+        ridge=np.pad(fit.ridge, ((0, 1), (0, 0))),
         at_limit=np.append(fit.at_limit, True),
     )
 

@@ -20,12 +20,14 @@ class Covariance:
     """An inverse information, kept as a square root so that variances never cancel.
 
     It equals ``factor @ factor.T``, plus, in its leading block, the inverse of the tridiagonal
-    matrix with `diagonal` and `band`, if those are given.
+    matrix with `diagonal` and `band`, if those are given. `df` is finite if it was estimated from
+    clusters.
     """
 
     factor: Array
     diagonal: Array | None = None
     band: Array | None = None
+    df: float = np.inf
 
     @cached_property
     def _pivots(self) -> tuple[Array, Array]:

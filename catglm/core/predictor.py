@@ -169,7 +169,8 @@ class Predictor:
             eta += np.tensordot(coefficients.attributes, attributes, axes=1)
         local = np.concatenate(local_columns) if len(local_columns) > 1 else local_columns[0]
         if self.n_scale:
-            shrink = np.exp(-(coefficients.scale @ scale))
+            # Past this, every probability has long since reached its limit.
+            shrink = np.exp(-np.clip(coefficients.scale @ scale, -340.0, 340.0))
             eta *= shrink
             local *= shrink
             attributes = None if attributes is None else attributes * shrink

@@ -202,6 +202,8 @@ def maximize(
         stalled = len(history) > 8 and point.value - history[-8][0] < 1e-7 * settings.unit
         stalled = stalled and (not short or decrement > history[-8][1] / 2)
         negligible = decrement < 1e-9 * settings.unit + min(1e-12 * abs(point.value), 1e-4)
+        # At a corner the decrement never vanishes, so a stall is all the evidence there is.
+        negligible |= settings.partial_curvature and stalled and decrement < 1e-3
         finished = stationary or stalled or len(history) >= settings.maxiter
         if (
             kind == "expected"

@@ -14,7 +14,7 @@ from catglm.core.cdfs import NORMAL_LIMIT, Normal, Student
 from catglm.core.problem import Problem
 from catglm.core.solver import Solution
 
-_RESTARTS = 8
+_RESTARTS = 10
 _RESTARTS_IF_MULTIMODAL = 40
 _RESTART_ROWS = 1500
 # Enough precision to tell maxima apart; only the winner is refined.
@@ -63,6 +63,15 @@ def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
     base = best if predictor.n_stereotype else null
     yield 3 * best if predictor.linear else (best + null) / 2
     for attempt in range(_RESTARTS_IF_MULTIMODAL):
+        if attempt % 3 == 1 and predictor.linear:
+            # Working columns have unit size, so these are steep slopes in random directions.
+            noise = rng.normal(0, 3, len(null))
+            if problem.likelihood.ratio.paired:
+                predictor.split(noise).intercepts[:] = predictor.structured(
+                    np.full(predictor.n_equations, noise[0])
+                )
+            yield null + noise
+            continue
         if attempt in (0, 2):
             picked = central[: int(len(rows) * (0.7 if attempt else 0.9))]
         else:
@@ -99,7 +108,10 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
         risky = not likelihood.cdf.log_concave or likelihood.predictor.n_stereotype > 0
         has_slopes = likelihood.predictor.columns[-1].stop > 0
         return (
-            restart and has_slopes and not likelihood.concave and (risky or solution.met_curvature)
+            restart
+            and has_slopes
+            and not likelihood.concave
+            and (risky or solution.met_curvature or not solution.stationary)
         )
 
     pilot = problem.pilot(len(problem.source) // 16) if problem.large else None

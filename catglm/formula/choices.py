@@ -45,7 +45,8 @@ class Cases(NamedTuple):
     def varies(self, column: Column) -> Array:
         """Mark the cases within which the column is not constant."""
         values = (column.codes if isinstance(column, Coded) else column)[self.rows]
-        return (values != values[0]).any(axis=0).reshape(len(self.labels), -1).any(axis=1)
+        differs = (values != values[0]).any(axis=0)
+        return np.asarray(differs.any(axis=1) if differs.ndim > 1 else differs)
 
     def refuse(self, faulty: Array, fault: str) -> None:
         """Raise a ValueError that names the faulty cases, if there are any."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,13 +49,28 @@ Column = Array | Coded
 def match_labels(labels: Iterable[Any], targets: Sequence[Any]) -> Array:
     """Find each label among `targets`, by value or else by how it is written; -1 if absent."""
     by_value = {target: position for position, target in enumerate(targets)}
-    by_text = {str(target): position for target, position in by_value.items()}
-    return np.array([by_value.get(label, by_text.get(str(label), -1)) for label in labels], np.intp)
+    by_text = {_written(target): position for target, position in by_value.items()}
+    return np.array(
+        [
+            by_value[label] if label in by_value else by_text.get(_written(label), -1)
+            for label in labels
+        ],
+        np.intp,
+    )
 
 
-def sort_labels(labels: Iterable[Any]) -> list[Any]:
-    """Sort labels, numbers before text."""
-    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+def _written(label: Any) -> str:
+    """Write a label as it was typed: 0.1 in single precision is still 0.1."""
+    single = isinstance(label, float) and abs(label) < 1e6 and float(np.float32(label)) == label
+    return str(np.float32(label) if single else label)
+
+
+def sort_labels(labels: Collection[Any]) -> list[Any]:
+    """Sort labels, numbers before text. Those with no order, such as enums, sort as text."""
+    try:
+        return sorted(labels, key=lambda label: (isinstance(label, str), label))
+    except TypeError:
+        return sorted(labels, key=str)
 
 
 def as_coded(column: Column) -> Coded:
@@ -69,6 +84,10 @@ def as_coded(column: Column) -> Coded:
 def as_series(column: Column) -> Any:
     """Return the column as the user's own expression expects it."""
     if not isinstance(column, Coded):
+        if column.dtype.metadata:
+            return (
+                pd.Series(column).dt.tz_localize("UTC").dt.tz_convert(column.dtype.metadata["zone"])
+            )
         return pd.Series(column, copy=False) if column.ndim == 1 else column
     if column.declared:
         return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, column.ordered))
@@ -87,22 +106,35 @@ def concatenate(columns: Sequence[Any]) -> Column:
 _NUMBER_KINDS = ("floating", "mixed-integer-float", "decimal", "empty", "integer-na")
 
 
+def _labels(values: Any) -> tuple[Column, Array]:
+    codes, levels = pd.factorize(values)
+    return Coded(
+        codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())
+    ), codes < 0
+
+
+def _instants(values: pd.Series) -> Array:
+    """Return dates. Those with a time zone are held in UTC, with the zone noted on the dtype."""
+    if values.dt.tz is None:
+        return values.to_numpy()
+    array = values.dt.tz_convert(None).to_numpy()
+    return array.view(np.dtype(array.dtype, metadata={"zone": str(values.dt.tz)}))
+
+
 def _clean_objects(values: pd.Series) -> tuple[Column, Array]:
     kind = "string" if isinstance(values.dtype, pd.StringDtype) else types.infer_dtype(values)
     if kind in ("string", "mixed", "mixed-integer", "bytes", "categorical", "interval"):
-        codes, levels = pd.factorize(values)
-        return (
-            Coded(codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())),
-            codes < 0,
-        )
+        return _labels(values)
     missing = values.isna().to_numpy()
     if kind in ("integer", "boolean"):
         filled = np.where(missing, 0, values.to_numpy(object))
+        if not -(2**63) <= filled.min(initial=0) <= filled.max(initial=0) < 2**63:
+            return _labels(values)  # Such numbers are identifiers, which floats would merge.
         return filled.astype(np.int64 if kind == "integer" else bool), missing
     if kind in _NUMBER_KINDS:
         return np.where(missing, np.nan, values.to_numpy(object)).astype(float), missing
     if kind in ("date", "datetime", "datetime64"):
-        return pd.to_datetime(values).dt.tz_localize(None).to_numpy(), missing
+        return _instants(pd.to_datetime(values)), missing
     if kind == "period":
         return pd.PeriodIndex(values).to_timestamp().to_numpy(), missing
     raise TypeError(f"values of the kind {kind!r}")
@@ -110,6 +142,8 @@ def _clean_objects(values: pd.Series) -> tuple[Column, Array]:
 
 def _clean(values: Any) -> tuple[Column, Array | None]:
     dtype = values.dtype
+    if dtype.kind == "u" and dtype.itemsize == 8 and values.ndim == 1:
+        return _clean_objects(pd.Series(values).astype(object))
     if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
         array = np.asarray(values)
         if dtype.kind in "mM":

@@ -24,6 +24,14 @@ _R_SPELLINGS = {
 }
 
 
+_MISSING_VALUE_TOOLS = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
+
+
+def _summand(value: Any) -> Any:
+    """Make booleans count: numpy would add them as a logical or."""
+    return value * 1 if getattr(value, "dtype", None) == np.dtype(bool) else value
+
+
 def _is_call_to(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name and bool(node.args)
 
@@ -58,7 +66,7 @@ class _Rewriter(ast.NodeTransformer):
         except KeyError:
             if not called:
                 raise self.fail(self.scope.not_found(name)) from None
-            hint = f"Write np.{name}." if hasattr(np, name) else _R_SPELLINGS.get(name, "")
+            hint = _R_SPELLINGS.get(name, f"Write np.{name}." * hasattr(np, name))
             raise self.fail(f"No function is named {name!r}. {hint}".strip()) from None
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -92,7 +100,19 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Subscript = visit_Attribute
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            summand = ast.Name("_summand", ast.Load())
+            node.right = ast.Call(summand, [node.right], [])
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "attr", None) in _MISSING_VALUE_TOOLS:
+            raise self.fail(
+                "Incomplete rows are dropped before terms are computed, so this would never see a"
+                " missing value. Make it a column of the data first."
+            )
         if _is_call_to(node, "Q") and isinstance(name := getattr(node.args[0], "value", 0), str):
             if not self.scope.claim(name, required=True):
                 raise self.fail(self.scope.not_found(name))
@@ -207,7 +227,11 @@ class Program:
             raise FormulaError(message, self.expression.origin) from error
 
     def _names(self, table: Table, transforms: list[Any]) -> dict[str, Any]:
-        names = {**self.constants, **{f"_transform{i}": t for i, t in enumerate(transforms)}}
+        names = {
+            **self.constants,
+            "_summand": _summand,
+            **{f"_transform{i}": t for i, t in enumerate(transforms)},
+        }
         for position, variable in enumerate(self.variables):
             column = table.columns[variable]
             # Integer arithmetic overflows silently. Inside C(), whole numbers are labels.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +13,7 @@ from catglm.messages import DataWarning, listing, warn
 _NUMBER = re.compile(
     r"[\s<>~+\-\u2212$\u20ac\u00a3(]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[\s%$\u20ac\u00a3)]*"
 )
+_UNIT = re.compile(r"(?<=\d)\D+$")
 # More distinct numbers than this are a measurement, not a set of codes.
 _MOST_CODES = 12
 _MOST_DECIMAL_CODES = 5
@@ -42,7 +43,12 @@ def warn_of_lookalikes(name: str, labels: Sequence[Any]) -> None:
 
 def refuse_numbers_as_text(name: str, labels: Sequence[Any]) -> None:
     """Raise a ValueError if the labels are really a measurement."""
-    numbers = [label for label in labels if _NUMBER.fullmatch(str(label)[:40])]
+    texts = [str(label)[:40] for label in labels]
+    units = Counter(match[0] for text in texts if (match := _UNIT.search(text)))
+    unit = max(units, key=units.__getitem__, default="")
+    numbers = [
+        label for label, text in zip(labels, texts) if _NUMBER.fullmatch(text.removesuffix(unit))
+    ]
     decimals = any(re.search(r"\d[.,]\d", str(label)) for label in numbers)
     if len(numbers) > max(len(labels) / 2, _MOST_DECIMAL_CODES if decimals else _MOST_CODES):
         others = set(labels).difference(numbers)

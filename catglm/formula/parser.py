@@ -60,11 +60,12 @@ class Term:
 
 @dataclass(frozen=True)
 class Formula:
-    """The response's expressions (several for counts, or none) and the terms."""
+    """The response's expressions (several for counts, or none), the terms, and what '-' names."""
 
     text: str
     response: tuple[Expression, ...]
     terms: tuple[Term, ...]
+    removed: tuple[Expression, ...] = ()
 
 
 def quote(name: str) -> str:
@@ -116,6 +117,7 @@ class _Expander:
 
     def __init__(self, text: str, others: Sequence[str], shift: int = 0) -> None:
         self.text, self.others, self.shift = text, others, shift
+        self.removed: list[Expression] = []
 
     def origin(self, node: Any) -> Origin:
         return Origin(self.text, node.origin.start + self.shift, node.origin.end + self.shift)
@@ -192,6 +194,7 @@ class _Expander:
                     raise FormulaError(_NO_INTERCEPT, self.origin(operand))
                 for term in self.expand(operand):
                     terms.pop(term.key, None)
+                    self.removed += term.factors
             elif node.type == "+":
                 self.merge(terms, self.expand(operand), operand)
             else:
@@ -257,6 +260,7 @@ class _Expander:
         inner = _Expander(self.text, self.others, start)
         tree = inner.parse(start, tokens[-1][1])
         terms = inner.expand(tree.args[0] if len(tree.args) == 1 else tree)
+        self.removed += inner.removed
         return [inner.product((term, Term((), effect)), tree) for term in terms]
 
 
@@ -289,7 +293,7 @@ def _parse(text: str, others: tuple[str, ...]) -> Formula:
     expander = _Expander(text, others)
     tree = expander.parse(0, len(text))
     response = _response(expander, tree.args[0]) if len(tree.args) == 2 else ()
-    return Formula(text, response, tuple(expander.expand(tree.args[-1])))
+    return Formula(text, response, tuple(expander.expand(tree.args[-1])), tuple(expander.removed))
 
 
 def parse(text: str, others: Iterable[str] = ()) -> Formula:

@@ -157,10 +157,16 @@ class Scope:
         """Return the index of the rows."""
         return pd.RangeIndex(self.n_rows or 0) if self.index is None else self.index
 
+    def scratch(self) -> Scope:
+        """Return a scope that sees the same names, and whose claims are forgotten."""
+        scope = copy.copy(self)
+        scope.vectors = dict(self.vectors)
+        return scope
+
     def replay(self) -> Scope:
         """Return a scope with the values seen so far, and none of the caller's others."""
-        scope = copy.copy(self)
-        scope.names, scope.vectors = dict(self.constants), dict(self.vectors)
+        scope = self.scratch()
+        scope.names = dict(self.constants)
         scope.data = self.data if isinstance(self.data, pd.DataFrame) else dict(self.data)
         return scope
 

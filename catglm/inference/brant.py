@@ -101,7 +101,7 @@ def cut_by_cut(fit: Fit) -> BinaryFits:
     bread = linalg.block_diag(*(cut.fit.estimate.covariance.root for cut in cuts))
     size, cov_type = bread.shape[1], fit.options.cov_type
     if cov_type in ("HC0", "cluster"):
-        meat = robust_variance(fit.sample, cov_type, partial(_observed_scores, cuts), size)
+        meat, _ = robust_variance(fit.sample, cov_type, partial(_observed_scores, cuts), size)
     else:
         meat = reduce(add, fit.sample.map(partial(_model_variance, cuts, size)))
     root = bread @ square_root(meat)

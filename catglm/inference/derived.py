@@ -34,6 +34,18 @@ def propagate(fit: Fit, function: Callable[[Array], Array]) -> tuple[Array, Arra
     return values, np.sqrt(variances)
 
 
+def as_values(result: Any) -> pd.Series:
+    """Flatten what a user's function returned into labelled numbers."""
+    if isinstance(result, pd.DataFrame):
+        return pd.Series(
+            result.to_numpy(float).ravel(),
+            pd.MultiIndex.from_product(
+                [result.index.to_flat_index(), result.columns.to_flat_index()]
+            ),
+        )
+    return pd.Series(np.ravel(result) if isinstance(result, np.ndarray) else result, dtype=float)
+
+
 def delta_method(
     fit: Fit, function: Callable[[pd.Series], Any], alpha: float = 0.05
 ) -> pd.DataFrame:
@@ -55,7 +67,7 @@ def delta_method(
     names = pd.Index(fit.specification.names)
 
     def labelled(params: Array) -> pd.Series:
-        return pd.Series(function(pd.Series(params, names)), dtype=float)
+        return as_values(function(pd.Series(params, names)))
 
     return estimate_table(
         *propagate(fit, lambda params: labelled(params).to_numpy()),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.formula.sample import Observations
-from catglm.inference.protocol import Fit, likelihood_obstacle
+from catglm.inference.protocol import Fit, likelihood_obstacle, require_maximum
 from catglm.inference.residuals import Cells, cells_of, deviances, pearson_residuals
 from catglm.inference.sandwich import robust_variance
 from catglm.inference.scenarios import Population, average
@@ -65,7 +65,7 @@ def _influence(fit: Fit, n_groups: int, correction: Array, block: Observations) 
 
 def _binned_test(
     fit: Fit, observations: Observations, cells: Cells, count: int
-) -> tuple[float, int]:
+) -> tuple[float, float]:
     """Test O - E within groups of the prediction, with its exact asymptotic covariance."""
     response, weights = observations.response, cells.rows.unit_weights()
     ranking = (
@@ -84,26 +84,34 @@ def _binned_test(
     )
     root = fit.refit(maxiter=0, information="expected").estimate.covariance.root
     explained = gradient @ root
-    if fit.options.cov_type in ("HC0", "cluster"):
-        grouped = observations.assign({_GROUP: groups[observations.row_numbers()]})
-        variance = robust_variance(
-            grouped,
-            fit.options.cov_type,
-            partial(_influence, fit, len(members), explained @ root.T),
-            len(expected),
-        )
-    else:
-        variance, size = np.diag(expected) - explained @ explained.T, len(response.categories)
-        for group, rows in enumerate(members):
-            own, values = slice(group * size, (group + 1) * size), cells.probabilities[:, rows]
-            variance[own, own] -= (values * weights[rows]) @ values.T
+    variance, size = np.diag(expected) - explained @ explained.T, len(response.categories)
+    for group, rows in enumerate(members):
+        own, values = slice(group * size, (group + 1) * size), cells.probabilities[:, rows]
+        variance[own, own] -= (values * weights[rows]) @ values.T
     scale = np.sqrt(np.maximum(expected, 1e-8))
     sizes, directions = np.linalg.eigh(variance / scale / scale[:, None])
     # Directions that the fit has all but used up carry rounding and second-order error only.
     kept = sizes > 1e-2 * max(sizes[-1], 1e-2)
-    return float(
-        ((((observed - expected) / scale) @ directions[:, kept]) ** 2 / sizes[kept]).sum()
-    ), int(kept.sum())
+    whiten = (directions[:, kept] / np.sqrt(sizes[kept])).T / scale
+    statistic = float(((whiten @ (observed - expected)) ** 2).sum())
+    if fit.options.cov_type not in ("HC0", "cluster") or not kept.any():
+        return statistic, int(kept.sum())
+    grouped = observations.assign({_GROUP: groups[observations.row_numbers()]})
+    influence = partial(_influence, fit, len(members), explained @ root.T)
+    robust, df = robust_variance(grouped, fit.options.cov_type, influence, len(expected))
+    return _rao_scott(statistic, whiten @ robust @ whiten.T, min(df, fit.sample.nobs))
+
+
+def _rao_scott(statistic: float, effects: Array, df: float) -> tuple[float, float]:
+    """Match a chi-squared to the statistic's mean and variance, given its design effects.
+
+    Inverting a robust covariance of this size would need far more clusters than surveys have.
+    """
+    total = np.trace(effects)
+    # Noise in the estimated effects inflates their sum of squares by a known amount.
+    squares = ((effects**2).sum() - total**2 / df) * df**2 / max((df - 1) * (df + 2), 1)
+    squares = max(squares, total**2 / len(effects))
+    return float(statistic * total / squares), float(total**2 / squares)
 
 
 def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
@@ -121,6 +129,7 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
         saturated one, and appear when the data are grouped, or when covariate patterns repeat
         enough. Row "binned" suits ungrouped data: like Hosmer and Lemeshow's test it groups the
         rows by their prediction, but it uses the covariance of the counts, so its df are right.
+        Under robust errors it has Rao and Scott's second-order correction, and fractional df.
     """
     if not isinstance(groups, int) or groups < 2:
         raise ValueError(f"groups must be a whole number, 2 or more, not {groups!r}.")
@@ -128,7 +137,9 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
         raise ValueError(
             "Goodness-of-fit tests are not valid for a penalized fit. Look at observed_expected()."
         )
-    observations, tests = fit.sample.in_memory("Goodness of fit"), {}
+    require_maximum(fit, "A goodness-of-fit test")
+    observations = fit.sample.in_memory("Goodness of fit")
+    tests: dict[str, tuple[float, float]] = {}
     deviance, pearson, df, typical = saturated_comparison(fit)
     if not likelihood_obstacle(fit) and (observations.grouped or typical >= _ENOUGH):
         tests = {"deviance": (deviance, df), "pearson": (pearson, df)}

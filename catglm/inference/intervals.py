@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.inference.protocol import Fit, require_likelihood
+from catglm.inference.protocol import Fit, require_likelihood, require_maximum
 from catglm.inference.wald import critical_value, without_errors
 from catglm.messages import check_choice
 
@@ -20,8 +20,7 @@ def standard_errors(fit: Fit) -> Any:
 def _profile_of(fit: Fit, name: str) -> Any:
     require_likelihood(fit, "A profile likelihood", "conf_int() or bootstrap()")
     check_choice("parameter", name, fit.specification.names)
-    if not fit.estimate.stationary:
-        raise ValueError("The fit did not converge, so it has no profile. Raise maxiter.")
+    require_maximum(fit, "A profile likelihood")
     position = fit.specification.names.index(name)
     for part in fit.components.values():
         if position < len(part.estimate.params):

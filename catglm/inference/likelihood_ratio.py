@@ -10,12 +10,16 @@ import pandas as pd
 from scipy import special
 
 from catglm.core import Array
+from catglm.core.rows import block_slices
+from catglm.core.threads import map_blocks
 from catglm.formula.columns import Coded, Table, concatenate, match_labels
 from catglm.formula.sample import Observations
 from catglm.inference.prediction import probabilities
-from catglm.inference.protocol import Fit, require_likelihood
+from catglm.inference.protocol import Fit, require_likelihood, require_maximum
 from catglm.inference.report import Report, Reportable, Section, pvalue_text
 from catglm.inference.wald import chi2_pvalue
+
+_POSITIONS = 2**17
 
 
 def caveat(fit: Fit) -> str:
@@ -124,40 +128,77 @@ def _excerpt(fit: Fit, telling: Array, stride: int) -> Observations:
     )
 
 
-def _typical_probabilities(fit: Fit, table: Table) -> Array:
-    """Return the model's probabilities at a point that is special in no way."""
+def _typical_params(fit: Fit, table: Table) -> Array:
+    """Return a point of the model that is special in no way."""
     estimate, rng = fit.estimate, np.random.default_rng(0)
     size = np.sqrt(fit.sample.nobs) / 30 * (not estimate.diverging.any())
     for _ in range(12):
-        noise = estimate.covariance.factor @ rng.normal(size=estimate.covariance.factor.shape[1])
-        values = probabilities(fit.specification, estimate.params + size * noise, table)
-        if not np.isnan(values).any():
-            return values
+        params = estimate.params + size * estimate.covariance.factor @ rng.normal(
+            size=estimate.covariance.factor.shape[1]
+        )
+        if not np.isnan(probabilities(fit.specification, params, table)).any():
+            return params
         size /= 2
-    return probabilities(fit.specification, estimate.params, table)
+    return estimate.params
+
+
+def _likelihoods_by_position(fit: Fit, params: Array) -> Array:
+    """Sum the probabilities of the observed responses by position in their part, wrapping round."""
+    structure = fit.specification
+
+    def sums(part: Observations) -> Array:
+        blocks = map_blocks(
+            lambda at: np.exp(structure.row_loglikes(params, part.table.take(at), part.codes[at])),
+            block_slices(len(part), 64),
+        )
+        return np.bincount(
+            np.arange(len(part)) % _POSITIONS,
+            np.nan_to_num(np.concatenate(list(blocks))),
+            _POSITIONS,
+        )
+
+    return np.sum(fit.sample.map(sums), axis=0)
 
 
 def _is_nested(small: Fit, large: Fit, order: Array) -> bool:
     """Tell whether `large` can reproduce what `small` predicts, by fitting it to just that.
 
     This needs no rule for any kind of model, and sees through recoded terms and equivalent trees.
+    The fit is to an excerpt, which grows by any other rows where the two models then disagree.
     """
     n_slopes = sum(parameter.effect != "intercept" for parameter in large.specification.parameters)
-    stride = max(
-        1, small.sample.totals.n_observations // max(4000 // len(order), 2 * n_slopes + 10)
-    )
+    n_rows = small.sample.totals.n_observations
+    stride = max(1, n_rows // max(4000 // len(order), 2 * n_slopes + 10))
     telling = np.concatenate(
         [rows for fit in (small, large) for rows in fit.sample.map(_telling_rows)]
     )
-    target = _typical_probabilities(small, _excerpt(small, telling, stride).table)[order]
-    target[target < 1e-13] = 0.0
-    rows = _excerpt(large, telling, stride)
-    repeated = rows.take(np.tile(np.arange(len(rows)), len(order)))
-    synthetic = repeated.reweighted(np.repeat(np.arange(len(order)), len(rows)), target.ravel())
-    best = large.refit(
-        sample=synthetic, cov_type="nonrobust", maxiter=200, tol=None
-    ).estimate.loglike
-    return bool(special.xlogy(target, target).sum() - best < 1e-6)
+    for _ in range(4):
+        table = _excerpt(small, telling, stride).table
+        params = _typical_params(small, table)
+        target = probabilities(small.specification, params, table)[order]
+        target[target < 1e-13] = 0.0
+        rows = _excerpt(large, telling, stride)
+        repeated = rows.take(np.tile(np.arange(len(rows)), len(order)))
+        synthetic = repeated.reweighted(np.repeat(np.arange(len(order)), len(rows)), target.ravel())
+        mimic = large.refit(sample=synthetic, cov_type="nonrobust", maxiter=200, tol=None)
+        if not special.xlogy(target, target).sum() - mimic.estimate.loglike < 1e-6:
+            return False
+        if stride == 1:
+            break
+        if mimic.specification.names != large.specification.names:
+            # The excerpt is too thin to tell some columns apart.
+            stride = max(1, stride // 10)
+            continue
+        gaps = np.abs(
+            _likelihoods_by_position(small, params)
+            - _likelihoods_by_position(large, mimic.estimate.params)
+        )
+        if not (gaps > 1e-5).any():
+            break
+        telling = np.append(
+            telling, np.add.outer(np.argsort(-gaps)[:50], np.arange(0, n_rows, _POSITIONS))
+        )
+    return True
 
 
 @dataclass(frozen=True, repr=False)
@@ -227,8 +268,7 @@ def lr_test(*fits: Fit) -> LRTest:
         require_likelihood(
             fit, "A likelihood ratio test", "wald_test() or anova(method='wald') on the larger fit"
         )
-        if not fit.estimate.stationary:
-            raise ValueError("A fit did not converge, so its llf is not a maximum. Raise maxiter.")
+        require_maximum(fit, "A likelihood ratio test")
     notes = [
         f"Model {i} {text}." for i, fit in enumerate(ordered, start=1) if (text := caveat(fit))
     ]

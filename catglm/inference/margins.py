@@ -9,13 +9,20 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.inference.prediction import Outcome, bounded_limits, outcome_of, warn_of_crossing
+from catglm.inference.prediction import (
+    Outcome,
+    bounded_limits,
+    is_arbitrary,
+    outcome_of,
+    warn_of_crossing,
+)
 from catglm.inference.protocol import Fit, Shift
 from catglm.inference.report import Report, Reportable, Section, estimate_header, estimate_rows
 from catglm.inference.scenarios import (
     Population,
     average,
     describe_variable,
+    difference_label,
     fitted_population,
     nudged,
     population_at,
@@ -121,10 +128,14 @@ def _effects(
     values = stacked[..., 0]
     root = fit.covariance.project(stacked[..., 1:].reshape(values.size, len(fit.estimate.params)))
     errors = np.linalg.norm(root, axis=1).reshape(values.shape) + 0 * values
+    arbitrary = is_arbitrary(fit, stacked[..., 1:])
+    values[arbitrary] = errors[arbitrary] = np.nan
+    if outcome.ends_at_one:
+        values[:, -1], errors[:, -1] = values[:, -1].round() + 0.0, 0.0
     if fit.estimate.diverging.any():
         note += (
-            " The fit is separated, so the standard errors are too small wherever a probability has"
-            " been driven to 0 or 1."
+            " The fit is separated: what depends on a diverging parameter is NaN, and errors are "
+            "too small wherever a probability has been driven to 0 or 1."
         )
     estimate, se = (pd.DataFrame(part, index, outcome.labels) for part in (values, errors))
     return Effects(estimate, se, title, note, outcome if bounded else None)
@@ -218,13 +229,13 @@ def get_margeff(
     shifts = {v.name: parts for v in described if v.smooth and (parts := structure.shifts(v.name))}
     known = _shift_slopes(fit, population, fitted, shifts) if shifts else {}
     totals = {}
-    for name, smooth, values in described:
+    for name, smooth, values, _ in described:
         if smooth:
             totals[name] = known[name] if name in known else _slope(fit, population, fitted, name)
         else:
             base, *others = (average(fit, population.setting(name, value)) for value in values)
             totals |= {
-                f"{name}[{value} - {values[0]}]": other - base
+                f"{name}[{difference_label(value, values[0])}]": other - base
                 for value, other in zip(values[1:], others)
             }
     where = f"at={at!r}" if isinstance(at, str | dict) else "the given rows"
@@ -287,7 +298,7 @@ def standardized(
         f"Each row is the average of which={which!r} with {by} set to that value and the other"
         " covariates held fixed."
     )
-    contrasts = pd.Index([f"{value} - {values[0]}" for value in values[1:]], name=by)
+    contrasts = pd.Index([difference_label(value, values[0]) for value in values[1:]], name=by)
     return Standardized(
         _effects(
             fit,
@@ -310,5 +321,5 @@ def standardized(
 
 
 def _is_binary(population: Population, name: str) -> bool:
-    column = np.asarray(population.table.columns[name])
+    column = population.own_values(name)[0]
     return bool(np.isin(column, [column.min(), column.max()]).all())

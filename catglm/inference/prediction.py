@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     combine: Callable[[Array], Array]
     lowest: float = 0.0
     highest: float = 1.0
+    ends_at_one: bool = False
 
 
 def category_index(response: Response) -> pd.Index:
@@ -46,7 +47,7 @@ def outcome_of(response: Response, which: str, scores: Any = None) -> Outcome:
     if which == "cumulative" or scores is None:
         response.require_order(f"which={which!r}")
     if which == "cumulative":
-        return Outcome(category_index(response), partial(np.cumsum, axis=0))
+        return Outcome(category_index(response), partial(np.cumsum, axis=0), ends_at_one=True)
     if scores is None:
         numeric = all(isinstance(category, int | float) for category in response.categories)
         scores = response.categories if numeric else range(1, len(response.categories) + 1)
@@ -171,6 +172,11 @@ def bounded_limits(
     return np.minimum(lower, values), np.maximum(upper, values)
 
 
+def is_arbitrary(fit: Fit, gradients: Array) -> Array:
+    """Mark the values, given their gradients (..., k), that separation leaves undetermined."""
+    return np.abs(gradients @ fit.estimate.ridge).sum(axis=-1) > 1e-6
+
+
 def get_prediction(
     fit: Fit, new: Any = None, which: str = "prob", *, scores: Any = None, offset: Any = None
 ) -> Prediction:
@@ -187,15 +193,17 @@ def get_prediction(
     Returns
     -------
     Prediction
-        A probability that separation drives to 0 or 1 has a NaN standard error.
+        A probability that separation drives to 0 or 1, or leaves open, has a NaN standard error.
     """
     structure, params, root = fit.specification, fit.estimate.params, fit.covariance.root
     outcome, rows = outcome_of(structure.response, which, scores), rows_to_predict(fit, new, offset)
 
     def with_errors(table: Table) -> Array:
         expansion = structure.expand(params, table).combined(outcome.combine)
-        whitened = root.T @ expansion.jacobian()
+        jacobian = expansion.jacobian()
+        whitened = root.T @ jacobian
         errors = np.sqrt(np.einsum("jrn,jrn->jn", whitened, whitened))
+        errors[is_arbitrary(fit, jacobian.swapaxes(1, 2))] = np.nan
         return np.stack([expansion.values, errors + 0 * expansion.values])
 
     width = len(structure.response.categories) * len(params)
@@ -203,7 +211,7 @@ def get_prediction(
     values = values.clip(outcome.lowest, outcome.highest)
     if fit.estimate.diverging.any():
         errors[np.minimum(values - outcome.lowest, outcome.highest - values) < 1e-6] = np.nan
-    if which == "cumulative":
+    if outcome.ends_at_one:
         values[-1], errors[-1] = 1 + 0 * values[-1], 0 * values[-1]
     predicted, se = (
         pd.DataFrame(rows.spread(part).T, rows.index, outcome.labels, copy=False)

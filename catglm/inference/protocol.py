@@ -148,8 +148,14 @@ class Structure(Protocol):
     def expand(self, params: Array, table: Table) -> Expansion:
         """Return pi with its derivatives."""
 
+    def row_loglikes(self, params: Array, table: Table, codes: Array) -> Array:
+        """Return each row's unweighted log-likelihood, (n,)."""
+
     def row_scores(self, params: Array, table: Table, codes: Array) -> Array:
         """Return each row's unweighted score, (k, n)."""
+
+    def applies(self, table: Table) -> dict[str, Array]:
+        """Mark where a variable has a meaning, if not everywhere: its alternative is available."""
 
     def members(self, node: str | None) -> Array:
         """Return, for each category, the child of the node that holds it, or -1."""
@@ -226,3 +232,11 @@ def require_likelihood(fit: Fit, what: str, instead: str) -> None:
     """Refuse `what` unless the fit is plain maximum likelihood."""
     if obstacle := likelihood_obstacle(fit):
         raise ValueError(f"{what} is not valid {obstacle}. Use {instead}.")
+
+
+def require_maximum(fit: Fit, what: str) -> None:
+    """Refuse `what` if the solver stopped short."""
+    if not fit.estimate.stationary:
+        raise ValueError(
+            f"{what} needs a fit that converged, and this one did not. See its summary."
+        )

@@ -11,6 +11,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.formula.sample import Observations
+from catglm.inference.derived import as_values
 from catglm.inference.prediction import (
     category_index,
     probabilities,
@@ -18,7 +19,7 @@ from catglm.inference.prediction import (
     warn_of_crossing,
 )
 from catglm.inference.progress import progress_bar
-from catglm.inference.protocol import Fit
+from catglm.inference.protocol import Fit, require_maximum
 from catglm.inference.report import Report, Reportable, Section, number
 from catglm.inference.sandwich import check_strata, cluster_numbers
 from catglm.inference.wald import critical_value
@@ -186,17 +187,16 @@ def bootstrap(
     Bootstrap
     """
     _check_count("replications", replications, 2)
+    require_maximum(fit, "The bootstrap")
     if groups is not None or strata is not None:
         fit = fit.clustered(groups, strata)
     rows, clustered = fit.sample.in_memory("The bootstrap"), fit.options.cov_type == "cluster"
     draw = _resampler(rows, clustered, np.random.default_rng(seed))
 
     def measure(one: Fit) -> pd.Series:
-        return (
-            pd.Series(one.estimate.params, one.specification.names)
-            if statistic is None
-            else pd.Series(statistic(one), dtype=float)
-        )
+        if statistic is None:
+            return pd.Series(one.estimate.params, one.specification.names)
+        return as_values(statistic(one))
 
     estimate, replicates = measure(fit), []
     for _ in progress_bar(range(replications), "bootstrap", progress):

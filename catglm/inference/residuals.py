@@ -64,7 +64,8 @@ def surrogate_quantile(fit: Fit) -> Callable[[Array], Array]:
     return first.likelihood.cdf_at(first.estimate.params).quantile if latent else special.ndtri
 
 
-def _surrogate(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
+def surrogate_residuals(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
+    """Draw one residual for each observation."""
     values = probabilities(fit.specification, fit.estimate.params, observations.table)
     own = (observations.codes, np.arange(len(observations)))
     position = (
@@ -84,7 +85,8 @@ def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame
         Pearson and response residuals have a column for each category. A deviance residual is
         signed by the direction of the miss if the categories are ordered. A surrogate residual
         is a random draw of the latent error given the response: if the model is right it follows
-        the cdf of a cumulative model, and the standard normal for any other.
+        the cdf of a cumulative model, and the standard normal for any other. Grouped counts get
+        one for each unit.
     seed : int or numpy.random.Generator
         For surrogate residuals.
 
@@ -95,7 +97,10 @@ def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame
     check_choice("kind", kind, ("pearson", "response", "deviance", "surrogate"))
     observations = fit.sample.in_memory("Residuals")
     if kind == "surrogate":
-        return _surrogate(fit, observations, seed)
+        if observations.grouped:
+            counts = np.ceil(observations.unit_weights()).astype(int)
+            observations = observations.take(np.repeat(np.arange(len(counts)), counts))
+        return surrogate_residuals(fit, observations, seed)
     cells, response = cells_of(fit, observations), observations.response
     if kind == "deviance":
         misses = np.arange(len(response.categories)) @ (cells.observed - cells.expected)

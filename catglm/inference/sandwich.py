@@ -80,10 +80,13 @@ def check_strata(sizes: pd.Series) -> None:
 
 def robust_variance(
     sample: Sample, cov_type: str, contributions: Contributions, size: int
-) -> Array:
-    """Estimate the variance of the weighted total of `contributions`, which gives (size, n)."""
+) -> tuple[Array, float]:
+    """Estimate the variance of the weighted total of `contributions`, which gives (size, n).
+
+    Also return its degrees of freedom: the clusters less the strata, or else infinity.
+    """
     if cov_type == "HC0":
-        return reduce(add, sample.map(partial(_squares, contributions, size)))
+        return reduce(add, sample.map(partial(_squares, contributions, size))), np.inf
     parts = sample.map(partial(_cluster_totals, contributions, size))
     totals = (
         parts[0] if len(parts) == 1 else pd.concat(parts).groupby(level=[0, 1], sort=False).sum()
@@ -94,7 +97,7 @@ def robust_variance(
     deviations = (totals.to_numpy() - strata.transform("mean").to_numpy()) * np.sqrt(
         sizes / (sizes - 1)
     )[:, None]
-    return deviations.T @ deviations
+    return deviations.T @ deviations, len(totals) - strata.ngroups
 
 
 def square_root(matrix: Array) -> Array:
@@ -118,7 +121,7 @@ def sandwich(
     root = bread.root
     if not root.size:
         return bread
-    meat = robust_variance(
+    meat, df = robust_variance(
         sample, cov_type, partial(_whitened_scores, structure, params, root), root.shape[1]
     )
-    return Covariance(root @ square_root(meat))
+    return Covariance(root @ square_root(meat), df=df)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +25,11 @@ _FEW_VALUES = 12
 
 
 class Population(NamedTuple):
-    """Rows to average over, with weights that sum to 1."""
+    """Rows to average over, with weights that sum to 1. `applies` is as in `Structure`."""
 
     table: Table
     weights: Array
+    applies: Mapping[str, Array] = MappingProxyType({})
 
     def setting(self, name: str, value: Any) -> Population:
         """Give one variable the same value in every row."""
@@ -44,11 +46,18 @@ class Population(NamedTuple):
             constant = np.full(size, value, column.dtype if column.dtype.kind in "mM" else None)
         return self._replace(table=self.table.assign({name: constant}))
 
+    def own_values(self, name: str) -> tuple[Array, Array]:
+        """Return a number's values and weights, leaving out the rows where it has no meaning."""
+        kept = self.applies.get(name, slice(None))
+        return np.asarray(self.table.columns[name])[kept], self.weights[kept] / self.weights[
+            kept
+        ].sum()
+
     def quantiles(self, name: str, shares: Any) -> Array:
         """Return observed values of a numeric variable."""
-        column = np.asarray(self.table.columns[name])
+        column, weights = self.own_values(name)
         order = np.argsort(column)
-        positions = np.searchsorted(np.cumsum(self.weights[order]), np.asarray(shares) - 1e-12)
+        positions = np.searchsorted(np.cumsum(weights[order]), np.asarray(shares) - 1e-12)
         return column[order[positions.clip(max=len(order) - 1)]]
 
     def merged(self, names: Any) -> Population:
@@ -63,15 +72,23 @@ class Population(NamedTuple):
 def fitted_population(fit: Fit, purpose: str) -> Population:
     """Return the rows that were fitted."""
     rows = fit.sample.in_memory(purpose).by_row()
-    return Population(rows.table, rows.unit_weights() / rows.unit_weights().sum())
+    return Population(
+        rows.table,
+        rows.unit_weights() / rows.unit_weights().sum(),
+        fit.specification.applies(rows.table),
+    )
 
 
 class Variable(NamedTuple):
-    """A variable of the model: `smooth` if it has slopes, else with `values` to contrast."""
+    """A variable of the model: `smooth` if it has slopes, else with `values` to contrast.
+
+    It is `continuous` if it has more values than are worth listing.
+    """
 
     name: str
     smooth: bool
     values: list[Any]
+    continuous: bool = False
 
 
 def nudged(column: Array, reference: Array, step: float = 1e-4) -> tuple[Array, Array]:
@@ -83,14 +100,14 @@ def nudged(column: Array, reference: Array, step: float = 1e-4) -> tuple[Array, 
 
 
 def _jumps(factor: Factor, formula_name: str, column: Array, table: Table) -> bool:
-    """Tell whether a numeric factor is a step function of the variable, flat or with jumps."""
+    """Tell whether a numeric factor lacks a slope, as np.floor(x) does, or np.sqrt(x) at 0."""
     if (
         factor.program.source is None
         or factor.frozen
         or not set(factor.variables) <= set(table.columns)
     ):
         return False
-    rows = slice(None, None, 1 + len(table) // 2000)
+    rows = np.r_[0 : len(table) : 1 + len(table) // 2000, column.argmin(), column.argmax()]
     try:
         wide, narrow = (
             np.abs(
@@ -105,7 +122,8 @@ def _jumps(factor: Factor, formula_name: str, column: Array, table: Table) -> bo
         )
     except FormulaError:
         return True
-    return bool(narrow >= 0.5 * wide)
+    # A tenth of the step gives a tenth of the change wherever there is a finite slope.
+    return bool(narrow >= 0.2 * wide)
 
 
 def describe_variable(fit: Fit, population: Population, name: str) -> Variable:
@@ -128,7 +146,7 @@ def describe_variable(fit: Fit, population: Population, name: str) -> Variable:
         f.width and not _jumps(f, formula_name, np.asarray(column), population.table)
         for f in factors
     ):
-        return Variable(name, True, [])
+        return Variable(name, True, [], continuous=True)
     if own := [f for f in factors if f.levels and (f.program.source is None or f.frozen)]:
         # Lead with the level that the formula's contrasts compare the others with.
         coding = own[0].codings.get(False)
@@ -141,7 +159,12 @@ def describe_variable(fit: Fit, population: Population, name: str) -> Variable:
         return Variable(
             name, False, coded.present() if coded.declared else sort_labels(coded.present())
         )
-    return Variable(name, False, list(as_coded(population.quantiles(name, [0.25, 0.75])).levels))
+    return Variable(
+        name,
+        False,
+        list(as_coded(population.quantiles(name, [0.25, 0.75])).levels),
+        continuous=numeric,
+    )
 
 
 def population_at(fit: Fit, at: Any, fitted: Population) -> Population:
@@ -169,11 +192,7 @@ def population_at(fit: Fit, at: Any, fitted: Population) -> Population:
         [name for name in variables if describe_variable(fit, fitted, name).smooth],
     )
     for name in smooth:
-        center = (
-            fitted.weights @ np.asarray(fitted.table.columns[name])
-            if at == "mean"
-            else fitted.quantiles(name, 0.5)
-        )
+        center = np.dot(*fitted.own_values(name)) if at == "mean" else fitted.quantiles(name, 0.5)
         population = population.setting(name, float(center))
     needed = {*variables, *fit.specification.other_columns}
     return population.merged(needed.difference(smooth))
@@ -189,6 +208,12 @@ def average(fit: Fit, population: Population, params: Array | None = None) -> Ar
     return reduce(
         add, map_blocks(block_total, block_slices(len(population.table), row_width(structure, 2)))
     )
+
+
+def difference_label(value: Any, base: Any) -> str:
+    """Name the contrast of two values."""
+    first, second = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in (value, base))
+    return f"{first} - ({second})" if second.startswith("-") else f"{first} - {second}"
 
 
 def value_labels(values: list[Any]) -> pd.Index:

@@ -18,8 +18,9 @@ from catglm.inference.protocol import (
     ModelTerm,
     likelihood_obstacle,
     require_likelihood,
+    require_maximum,
 )
-from catglm.inference.wald import chi2_pvalue, combination_root, quadratic_form, selector
+from catglm.inference.wald import combination_root, joint_pvalue, quadratic_form, selector
 from catglm.messages import check_choice
 
 _METHODS = ("lr", "wald", "score")
@@ -34,6 +35,7 @@ class _Test(NamedTuple):
 
 def _settle(fit: Fit, method: str | None, valid: Sequence[str]) -> str:
     fit.sample.require_rows("A test by term")
+    require_maximum(fit, "A test by term")
     if method is None:
         return "wald" if likelihood_obstacle(fit) else "lr"
     check_choice("method", method, valid)
@@ -114,7 +116,42 @@ def _compare(
     )
 
 
-def _table(method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFrame:
+def _extension(fit: Fit, method: str, terms: list[ModelTerm], effect: str) -> _Test:
+    """Test giving terms another effect. Their margins get it in both models, as coding demands."""
+    present = fit.specification.terms
+    margins: Changes = {
+        other: effect
+        for other in present
+        if other not in terms
+        and other._replace(effect=effect) not in present
+        and any(term.contains(other) for term in terms)
+    }
+    changed = [term._replace(effect=effect) for term in terms]
+    return _compare(
+        fit,
+        method,
+        margins,
+        {**margins, **dict.fromkeys(terms, effect)},
+        changed,
+        equal=effect == "local",
+    )
+
+
+def _anova_row(fit: Fit, method: str, term: ModelTerm) -> _Test:
+    terms = fit.specification.terms
+    above: Changes = {other: None for other in terms if other.contains(term)}
+    test = _compare(fit, method, {**above, term: None}, above, [term])
+    sharing = [
+        other
+        for other in terms
+        if (other.node, other.effect) == (term.node, "stereotype") and other not in above
+    ]
+    return test._replace(
+        note=test.note or "phi is undefined without it: p is approximate" * (sharing == [term])
+    )
+
+
+def _table(fit: Fit, method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFrame:
     rows = []
     for run in tests.values():
         try:
@@ -122,7 +159,7 @@ def _table(method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFram
         except ValueError as error:
             test = _Test(np.nan, 0, str(error))
         note = test.note or "it adds no parameter to the model" * (test.df == 0)
-        rows.append((test.statistic, test.df, chi2_pvalue(test.statistic, test.df), note))
+        rows.append((test.statistic, test.df, joint_pvalue(fit, test.statistic, test.df), note))
     table = pd.DataFrame(
         rows, pd.Index(list(tests), name="term"), ["statistic", "df", "pvalue", "note"]
     )
@@ -143,11 +180,12 @@ def anova(fit: Fit, method: str | None = None) -> pd.DataFrame:
     DataFrame
         `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
     """
-    method, terms, tests = _settle(fit, method, _METHODS), fit.specification.terms, {}
-    for term in terms:
-        above: Changes = {other: None for other in terms if other.contains(term)}
-        tests[term.label] = partial(_compare, fit, method, {**above, term: None}, above, [term])
-    return _table(method, tests)
+    method = _settle(fit, method, _METHODS)
+    return _table(
+        fit,
+        method,
+        {term.label: partial(_anova_row, fit, method, term) for term in fit.specification.terms},
+    )
 
 
 def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
@@ -188,16 +226,10 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     def test(tested: list[ModelTerm]) -> _Test:
         if method == "brant":
             return _quadratic(*binary_fits().differences(tested))
-        return _compare(
-            fit,
-            method,
-            {},
-            dict.fromkeys(tested, "local"),
-            [term._replace(effect="local") for term in tested],
-            equal=True,
-        )
+        return _extension(fit, method, tested, "local")
 
     return _table(
+        fit,
         method,
         {**{term.label: partial(test, [term]) for term in terms}, "overall": partial(test, terms)},
     )
@@ -218,10 +250,8 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     """
     method, terms = _settle(fit, method, _METHODS), fit.specification.terms
     tests = {
-        term.label: partial(
-            _compare, fit, method, {}, {term: "scale"}, [term._replace(effect="scale")]
-        )
+        term.label: partial(_extension, fit, method, [term], "scale")
         for term in terms
         if term.effect in SLOPES and term._replace(effect="scale") not in terms
     }
-    return _table(method, tests)
+    return _table(fit, method, tests)

@@ -76,6 +76,20 @@ def chi2_pvalue(statistic: float, df: float) -> float:
     return float(special.chdtrc(df, max(statistic, 0.0))) if df > 0 else np.nan
 
 
+def joint_pvalue(fit: Fit, statistic: float, df: float) -> float:
+    """Return the p-value of a Wald or score statistic.
+
+    With clusters, a joint test on chi-squared rejects far too often, since it inverts a noisy
+    covariance. Hotelling's distribution allows for that.
+    """
+    clusters = fit.covariance.df
+    if df <= 1 or np.isinf(clusters):
+        return chi2_pvalue(statistic, df)
+    return float(
+        special.fdtrc(df, clusters - df + 1, statistic * (clusters - df + 1) / (clusters * df))
+    )
+
+
 def selector(fit: Fit, positions: Sequence[int]) -> Array:
     """Return the rows of the identity that pick out these parameters."""
     rows = np.zeros((len(positions), len(fit.estimate.params)))
@@ -156,7 +170,8 @@ def wald_test(
     Returns
     -------
     statsmodels.stats.contrast.ContrastResults
-        The statistic is NaN if the hypotheses involve a diverging parameter.
+        The statistic is NaN if the hypotheses involve a diverging parameter. With clusters, the
+        p-value of a joint test is Hotelling's.
     """
     combinations, constants = _constraint(fit, r_matrix)
     values = combinations @ fit.estimate.params - constants
@@ -175,10 +190,14 @@ def wald_test(
         statistic, df = float(values @ np.asarray(invcov) @ values), len(values)
     df = df_constraints or df
     if use_f:
-        return ContrastResults(F=statistic / df, df_denom=_residual_df(fit), df_num=df)
-    return ContrastResults(
-        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
-    )
+        result = ContrastResults(F=statistic / df, df_denom=_residual_df(fit), df_num=df)
+    else:
+        result = ContrastResults(
+            chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
+        )
+    if fit.options.cov_type == "cluster" and cov_p is None and invcov is None:
+        result.pvalue = np.float64(joint_pvalue(fit, statistic, df))
+    return result
 
 
 def wald_test_terms(

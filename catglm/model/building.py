@@ -137,6 +137,9 @@ class Reader:
             raise FormulaError(
                 "This must be the model's response, or left out.", formula.response[0].origin
             )
+        for expression in formula.removed:
+            # A misspelt name would remove nothing. A scratch scope keeps it out of the row mask.
+            Program.compile(expression, self.scope.scratch())
         return formula.terms
 
     def plan(self, text: str | Sequence[Term], options: ModelOptions) -> Plan:

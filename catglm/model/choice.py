@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.basis import independent_columns
 from catglm.core.cdfs import Logistic
-from catglm.core.likelihood import Likelihood
 from catglm.core.rows import Rows
 from catglm.formula.choices import AVAILABLE, Cases, ChoiceLayout, chosen, find_cases
 from catglm.formula.columns import Coded, Table, as_coded, match_labels
@@ -23,8 +21,7 @@ from catglm.formula.parser import Term, parse_response
 from catglm.formula.sample import Observations, Sample
 from catglm.formula.scope import Scope
 from catglm.inference.prediction import by_blocks
-from catglm.inference.protocol import FitOptions, Shift
-from catglm.inference.sandwich import square_root
+from catglm.inference.protocol import Shift
 from catglm.messages import listing
 from catglm.model.building import DataOptions, ModelOptions, Reader, specify
 from catglm.model.flat import CatGLM
@@ -187,6 +184,14 @@ class ChoiceSpecification(Specification):
             available=None if available.all() else available,
         )
 
+    def applies(self, table: Table) -> dict[str, Array]:
+        available, layout = np.asarray(table.columns[AVAILABLE]).T, self.layout
+        return {
+            key: mask
+            for name in layout.varying
+            for key, mask in zip(layout.wide_names(name), available)
+        }
+
     def shifts(self, variable: str) -> list[Shift] | None:
         name = self.variables[variable]
         shifts = super().shifts(name)
@@ -207,37 +212,6 @@ class ChoiceModel(CatGLM):
 
     kind = "choice"
     specification: ChoiceSpecification
-
-    def _find_aliased(self) -> list[Regressor]:
-        specification = self.specification
-        if (aliased := super()._find_aliased()) or not specification.attributes:
-            # Attributes are checked against independent columns only.
-            reduced = replace(specification, aliased=(*specification.aliased, *aliased))
-            return aliased + (self.of(reduced, self.sample)._find_aliased() if aliased else [])
-        likelihood = self.problem(FitOptions()).likelihood
-        own, predictor = likelihood.predictor.slices[1], replace(likelihood.predictor, n_shape=0)
-        logit = Likelihood(likelihood.ratio, Logistic(), predictor, likelihood.basis)
-        last = np.r_[: own.start, own.stop : predictor.size, own]
-        owners = [
-            r
-            for r in specification.attributes
-            for _ in range(predictor.n_equations if r.effect == "local" else 1)
-        ]
-        for rows in (self.source.thinned(2000), self.source):
-            information = logit.evaluate(rows, np.zeros(predictor.size), "expected").information
-            assert information is not None
-            root = square_root(information.dense()).T[:, last]
-            kept = set(
-                last[independent_columns(root, 1e-6 * np.linalg.norm(root, axis=0) + 1e-140)]
-            )
-            aliased = list(
-                dict.fromkeys(
-                    r for position, r in enumerate(owners, own.start) if position not in kept
-                )
-            )
-            if not aliased:
-                break
-        return aliased
 
 
 def build_choice(

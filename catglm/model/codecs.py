@@ -123,7 +123,7 @@ def write_specification(specification: Specification) -> State:
         "aliased": [
             specification.regressors.index(regressor) for regressor in specification.aliased
         ],
-        **_pick(specification, "reference sign thresholds offset"),
+        **_pick(specification, "absent_levels reference sign thresholds offset"),
     }
     if isinstance(specification, ChoiceSpecification):
         state["layout"] = _pick(specification.layout, "case alternative alternatives varying")
@@ -152,7 +152,10 @@ def read_specification(state: State, shared: State) -> Specification:
         ),
         regressors=regressors,
         aliased=tuple(regressors[position] for position in state["aliased"]),
-        **{key: state[key] for key in ("reference", "sign", "thresholds", "offset")},
+        **{
+            key: state[key]
+            for key in ("absent_levels", "reference", "sign", "thresholds", "offset")
+        },
         **shared,
     )
 
@@ -194,7 +197,7 @@ def write_common(fit: Any) -> State:
     """Write what every fit has beside its estimates."""
     return {
         "options": _pick(fit.options, "method maxiter tol information penalty cov_type"),
-        "robust_root": None if fit.cov_type == "nonrobust" else fit.covariance.root,
+        "robust": None if fit.cov_type == "nonrobust" else _pick(fit.covariance, "factor df"),
         "search_path": fit.search_path,
     }
 
@@ -202,16 +205,16 @@ def write_common(fit: Any) -> State:
 def read_common(fit: Any, state: State) -> Any:
     """Give a fit what `write_common` wrote, apart from its options."""
     fit.search_path = state["search_path"]
-    if state["robust_root"] is not None:
-        fit.covariance = Covariance(state["robust_root"])
+    if state["robust"] is not None:
+        fit.covariance = Covariance(**state["robust"])
     return fit
 
 
 def write_component(fit: ComponentResults) -> State:
     """Write the fit of one (ratio, cdf, design) model."""
     keys = (
-        "params loglike diverging at_limit stationary iterations decrement n_binding information"
-        " penalty"
+        "params loglike diverging ridge at_limit stationary iterations decrement n_binding"
+        " information penalty"
     )
     covariance = _pick(fit.estimate.covariance, "factor diagonal band")
     return {

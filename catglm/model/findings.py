@@ -31,6 +31,11 @@ def _separation(fit: Any) -> str:
     remedy = "Pass penalty='jeffreys' for finite estimates, merge sparse levels, or drop the term."
     if not likelihood.predictor.linear:
         remedy = "Simplify the model, or merge sparse levels."
+    elif likelihood.cdf.log_concave and not likelihood.concave:
+        remedy = (
+            "Merge sparse levels, drop the term, or pass penalty='jeffreys', which is surest with"
+            " cdf='logistic'."
+        )
     elif likelihood.can_cross:
         remedy = "Make the local terms global, merge sparse levels, or try penalty='jeffreys'."
     return (
@@ -43,18 +48,30 @@ def _separation(fit: Any) -> str:
 def _of_component(fit: Any) -> Iterator[Finding]:
     estimate = fit.estimate
     if fit.aliased:
+        absent = [f"{factor} = {level}" for factor, level in fit.specification.absent_levels]
+        levels = (
+            f" No row here has {_joined(absent)}: the baseline is the first level that does occur,"
+            " and stands in for those in predictions."
+        )
         yield Finding(
             f"Dropped the aliased columns {_joined(fit.aliased)}: on these rows each is constant,"
-            " or a combination of other columns, so it has no effect of its own. Predictions give"
-            " it a coefficient of 0.",
+            " or adds nothing to what the other columns can fit. Predictions give it a coefficient"
+            " of 0." + levels * bool(absent),
             AliasingWarning,
         )
     if estimate.diverging.any():
         yield Finding(_separation(fit), SeparationWarning)
     if not estimate.stationary:
+        remedy = "Raise maxiter, or simplify the model."
+        if estimate.iterations < fit.options.maxiter:
+            remedy = (
+                "Lower tol."
+                if fit.options.tol
+                else "It ran out of precision: check for outliers, or try another cdf."
+            )
         yield Finding(
             f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates"
-            " and standard errors are not valid. Raise maxiter, or simplify the model.",
+            f" and standard errors are not valid. {remedy}",
             ConvergenceWarning,
         )
     if estimate.n_binding:
@@ -68,8 +85,8 @@ def _of_component(fit: Any) -> Iterator[Finding]:
         )
     if estimate.at_limit.any():
         yield Finding(
-            "The data prefer the normal limit of Student's cdf (df = infinity). cdf='normal' gives"
-            " the same fit with one parameter fewer."
+            "The data prefer the normal limit of Student's cdf (df = infinity): no heavier tail"
+            " fits better. cdf='normal' gives the same fit with one parameter fewer."
         )
     if fit.options.penalty:
         yield Finding(

@@ -22,6 +22,7 @@ from catglm.formula.new_data import NewRows, array_frame
 from catglm.formula.sample import Sample
 from catglm.formula.scope import Scope, caller_names, open_scope
 from catglm.inference.protocol import FitOptions
+from catglm.model import aliasing
 from catglm.model.arrays import build_from_arrays
 from catglm.model.base import CategoricalModel, Recipe
 from catglm.model.building import DataOptions, ModelOptions, build, option_names, sort_options
@@ -126,21 +127,23 @@ class CatGLM(CategoricalModel):
     @classmethod
     def checked_on(cls, specification: Specification, sample: Sample) -> Self:
         """Join a specification to rows, dropping the columns that are aliased on them."""
+        if specification.aliased:
+            specification = replace(specification, aliased=(), absent_levels=())
         specification.check_size(sample)
         model = cls.of(specification, sample)
         with thread_pool(sample.totals.n_observations >= LARGE):
-            aliased = model._find_aliased()
-        if aliased:
-            model = cls.of(
-                replace(specification, aliased=(*specification.aliased, *aliased)), sample
-            )
+            if aliasing.collinear(specification, model.geometry):
+                model = cls.of(aliasing.without_absent_levels(specification, sample), sample)
+                model = model._without(aliasing.collinear(model.specification, model.geometry))
+            if specification.attributes or specification.likelihood.predictor.n_scale:
+                model = model._without(
+                    aliasing.unidentified(model.specification, model.problem(FitOptions()))
+                )
         model.specification.check_names()
         return model
 
     def on(self, sample: Sample) -> Self:
-        return self.checked_on(
-            replace(self.specification, response=sample.response, aliased=()), sample
-        )
+        return self.checked_on(replace(self.specification, response=sample.response), sample)
 
     @cached_property
     def source(self) -> RowSource:
@@ -148,16 +151,17 @@ class CatGLM(CategoricalModel):
         return self.sample.source(self.specification.encode)
 
     @cached_property
-    def _summary(self) -> ColumnSummary:
+    def geometry(self) -> ColumnSummary:
+        """How the encoded columns lie to one another."""
         return ColumnSummary.of(self.source, len(self.specification.columns))
 
-    def _find_aliased(self) -> list[Regressor]:
-        columns, scale = (
-            self.specification.columns,
-            self.specification.likelihood.predictor.columns[-1],
+    def _without(self, aliased: list[Regressor]) -> Self:
+        if not aliased:
+            return self
+        return self.of(
+            replace(self.specification, aliased=(*self.specification.aliased, *aliased)),
+            self.sample,
         )
-        kept = {*self._summary.independent(slice(scale.start)), *self._summary.independent(scale)}
-        return [column for position, column in enumerate(columns) if position not in kept]
 
     def problem(self, options: FitOptions) -> Problem:
         """Describe the maximization to the core."""
@@ -168,7 +172,7 @@ class CatGLM(CategoricalModel):
                 "penalty='jeffreys' does not apply with scale or stereotype terms, or with"
                 " estimated df. Remove those, or the penalty."
             )
-        basis = self._summary.basis(likelihood.predictor, specification.offset is not None)
+        basis = self.geometry.basis(likelihood.predictor, specification.offset is not None)
         tol = options.tol or default_tolerance(len(self.source))
         settings = Settings(
             options.method,
@@ -192,6 +196,16 @@ class CatGLM(CategoricalModel):
             raise ValueError(
                 "penalty='jeffreys' has no maximum here: it grows without limit where two "
                 "cumulative curves touch. Make the local terms global, or use another ratio."
+            )
+        ran_away = (
+            not (result.stationary or self.specification.likelihood.concave)
+            and options.maxiter >= FitOptions.maxiter
+        )
+        if options.penalty and ran_away:
+            raise ValueError(
+                "penalty='jeffreys' has no maximum here: with this ratio and cdf the information,"
+                " and so the penalty, can grow without limit. Use cdf='logistic', or the cumulative"
+                " or sequential ratio."
             )
         return ComponentResults(self, result, options)
 

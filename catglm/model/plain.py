@@ -124,6 +124,7 @@ def to_plain(value: Any) -> Any:
                 "dtype": array.dtype.str,
                 "shape": list(array.shape),
                 "bytes": array.tobytes(),
+                "metadata": dict(array.dtype.metadata or {}),
             }
         case pd.Index():
             return _index(value)
@@ -176,7 +177,14 @@ _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "dict": lambda p: dict(from_plain(p["items"])),
     "range": lambda p: range(*p["items"]),
     "objects": lambda p: np.fromiter(from_plain(p["items"]), object),
-    "array": lambda p: np.frombuffer(p["bytes"], p["dtype"]).reshape(p["shape"]).copy(),
+    "array": lambda p: (
+        np.frombuffer(
+            p["bytes"],
+            np.dtype(p["dtype"], metadata=p["metadata"]) if p["metadata"] else p["dtype"],
+        )
+        .reshape(p["shape"])
+        .copy()
+    ),
     "scalar": lambda p: from_plain(p["array"])[()],
     "index": _read_index,
     "series": lambda p: pd.Series(from_plain(p["values"]), _read_index(p["index"])),

@@ -49,6 +49,8 @@ class Specification(BaseStructure):
     ----------
     regressors : tuple of Regressor
         Every column that the formulas give, those in `aliased` included.
+    absent_levels : tuple of (factor, level)
+        Levels that the encoder knows, but the rows lack, as can happen under a node.
     reference : int, optional
         The position of the reference category, if it is not the last.
     offset : str, optional
@@ -59,6 +61,7 @@ class Specification(BaseStructure):
     cdf: AnyCdf
     regressors: tuple[Regressor, ...]
     aliased: tuple[Regressor, ...] = ()
+    absent_levels: tuple[tuple[str, Any], ...] = ()
     reference: int | None = None
     sign: str = "plus"
     thresholds: str = "flexible"
@@ -302,7 +305,7 @@ class Specification(BaseStructure):
                 added.append(regressor._replace(effect=effect))
             elif effect is not None:
                 kept.append(regressor._replace(effect=effect))
-        return replace(self, regressors=(*kept, *added), aliased=())
+        return replace(self, regressors=(*kept, *added), aliased=(), absent_levels=())
 
     def start_from(self, other: Specification, params: Array) -> Array | None:
         """Restate another model's estimates as this one's, or return None if they do not fit in."""

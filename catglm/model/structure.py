@@ -95,6 +95,9 @@ class BaseStructure(ABC):
     def arguments(self) -> dict[str, Any]:
         """Return the formula and the options that give this model."""
 
+    def applies(self, table: Table) -> dict[str, Array]:
+        return {}
+
     def drawing(self) -> list[str]:
         """Return lines of text that show the model's shape, if it has one."""
         return []

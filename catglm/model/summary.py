@@ -66,7 +66,7 @@ def _null_test(fit: Any) -> list[list[str]]:
         kind = "Wald"
     else:
         kind, statistic, df = "LR", fit.llr, fit.df_model
-    pvalue = pvalue_text(wald.chi2_pvalue(statistic, df))
+    pvalue = pvalue_text(wald.joint_pvalue(fit, statistic, df))
     return [[f"{kind} test vs null", f"chi2 {statistic:.3f} on {df} df, p-value {pvalue}"]]
 
 

@@ -104,9 +104,7 @@ def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any =
         ax.axline((0, 0), slope=1, **GUIDE)
     else:
         groups = (
-            x
-            if jitter
-            else quantile_groups(x, table["weight"].to_numpy(), int(np.clip(len(x) // 30, 3, 12)))
+            x if jitter else quantile_groups(x, np.ones(len(x)), int(np.clip(len(x) // 30, 3, 12)))
         )
         medians = pd.DataFrame({"x": x, "y": y}).groupby(groups).median()
         ax.plot(medians["x"], medians["y"], "o-", color=DISTINCT[5], label="median")

@@ -10,7 +10,7 @@ import pandas as pd
 from catglm.formula.columns import as_series
 from catglm.inference.goodness import quantile_groups
 from catglm.inference.prediction import rows_to_predict, warn_of_crossing
-from catglm.inference.residuals import cells_of, surrogate_quantile
+from catglm.inference.residuals import cells_of, surrogate_quantile, surrogate_residuals
 from catglm.inference.scenarios import describe_variable, fitted_population
 from catglm.messages import check_choice
 from catglm.model.description import triplet
@@ -27,7 +27,7 @@ def probabilities(
 ) -> pd.DataFrame:
     """Return `estimate`, `lower` and `upper` for each `value` of a variable and each `category`."""
     population = fitted_population(fit, "This plot")
-    if values is None and describe_variable(fit, population, variable).smooth:
+    if values is None and describe_variable(fit, population, variable).continuous:
         lowest, highest = population.quantiles(variable, [0.0, 1.0])
         values = np.linspace(lowest, highest, 50)
     table = fit.standardized(variable, values, at=at, which=which).means.summary_frame(alpha)
@@ -122,20 +122,26 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.Dat
 
 
 def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0) -> pd.DataFrame:
-    """Return each surrogate `residual` and `weight`, with a variable or quantile as `value`."""
-    rows, values = fit.sample.in_memory("This plot"), fit.residuals("surrogate", seed=seed)
-    weights = rows.unit_weights()
+    """Return each surrogate `residual`, with a variable or its quantile as `value`.
+
+    Weighted rows are resampled by their weights, so that every point counts the same.
+    """
+    rows, rng = fit.sample.in_memory("This plot"), np.random.default_rng(seed)
+    if rows.weights is not None:
+        size = int(np.clip(fit.nobs, len(rows), max(len(rows), 20_000)))
+        rows = rows.take(
+            np.searchsorted(
+                np.cumsum(rows.weights), (np.arange(size) + 0.5) * rows.weights.sum() / size
+            )
+        )
+    values = surrogate_residuals(fit, rows, rng)
     if variable is None:
-        order = np.argsort(values.to_numpy())
-        shares = np.empty(len(order))
-        shares[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
-        beside = surrogate_quantile(fit)(shares)
+        beside = surrogate_quantile(fit)((values.rank().to_numpy() - 0.5) / len(values))
     else:
         check_choice("variable", variable, fit.specification.variables)
         beside = as_series(rows.table.columns[variable]).array
-    return pd.DataFrame(
-        {"value": beside, "residual": values.to_numpy(), "weight": weights}, values.index
-    )
+    table = pd.DataFrame({"value": beside, "residual": values.to_numpy()}, values.index)
+    return table.iloc[fit.specification.applies(rows.table).get(variable, slice(None))]
 
 
 def tree(fit: Any) -> pd.DataFrame:

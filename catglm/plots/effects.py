@@ -42,7 +42,7 @@ def probabilities(
     )
     palette, smooth = (
         colors(len(labels), response.has_order),
-        describe_variable(fit, fitted_population(fit, "This plot"), variable).smooth,
+        describe_variable(fit, fitted_population(fit, "This plot"), variable).continuous,
     )
     x, floors = (
         np.asarray(values, float) if smooth else np.arange(len(values)),

@@ -63,6 +63,13 @@ def merged(rows: Observations) -> Observations:
     )
 
 
+def as_choices(name: str, values: Any) -> list[Any]:
+    """List the values of an option to try, of which there must be some."""
+    if not (choices := as_list(values)):
+        raise ValueError(f"{name} is empty. Name at least one, or leave it out.")
+    return choices
+
+
 def as_list(values: Any) -> list[Any]:
     """Accept one option where several may be given."""
     return (
@@ -121,13 +128,16 @@ class Search:
         """List the ratios to try: those given, or all that suit the response."""
         given = self.plan.options.ratio if given is None else given
         if given is not None:
-            return [resolve_ratio(ratio).name for ratio in as_list(given)]
+            return [resolve_ratio(ratio).name for ratio in as_choices("ratios", given)]
         return list(RATIOS) if ordered else ["reference"]
 
     @staticmethod
     def cdfs(given: Any) -> list[AnyCdf]:
         """List the cdfs to try."""
-        return [resolve_cdf(cdf) for cdf in (STANDARD_CDFS if given is None else as_list(given))]
+        return [
+            resolve_cdf(cdf)
+            for cdf in (STANDARD_CDFS if given is None else as_choices("cdfs", given))
+        ]
 
     def specify(self, response: Any = None, **changes: Any) -> Specification:
         """Return the formula's model under other options, dropping any that its ratio lacks."""

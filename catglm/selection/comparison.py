@@ -21,7 +21,7 @@ from catglm.inference.progress import progress_bar
 from catglm.inference.sandwich import cluster_numbers
 from catglm.messages import check_choice
 from catglm.model.description import design_name
-from catglm.selection.candidates import Candidate, Search, as_list, merged, status_of
+from catglm.selection.candidates import Candidate, Search, as_choices, as_list, merged, status_of
 
 _CRITERIA = ("aic", "bic", "cv")
 
@@ -40,14 +40,18 @@ class Comparison(pd.DataFrame):
     _metadata: ClassVar[list[str]] = ["fits", "criterion"]
 
     @property
+    def _constructor(self) -> type[Comparison]:
+        return Comparison
+
+    @property
     def best(self) -> Any:
-        """The first fit. Its summary says that it was selected."""
-        if self["status"].iloc[0] not in ("ok", "boundary"):
+        """The fit with the least `delta`. Its summary says that it was selected."""
+        if self["delta"].isna().all():
             raise ValueError(
                 "No candidate has a proper maximum. See the status column, and simplify the"
                 " formula."
             )
-        fit = self.fits[self.index[0]]
+        fit = self.fits[self["delta"].round(8).idxmin()]
         fit.search_path = pd.DataFrame(self)
         return fit
 
@@ -109,7 +113,7 @@ def _grid(
         itertools.product(
             search.ratios(ratios, search.sample.response.has_order),
             search.cdfs(cdfs),
-            as_list(designs),
+            as_choices("designs", designs),
         )
     )
     previous: Any = None
@@ -205,7 +209,14 @@ def compare(
         )
     else:
         found = _existing(formula)
-    records, held_out = {}, None
+    samples = [candidate.fit.sample for _, candidate in found.values() if candidate.fit is not None]
+    records, held_out = {}, np.empty(0)
+    if criterion == "cv" and samples:
+        # If any fit says that the rows are clustered, they are so for all.
+        rows = max(samples, key=lambda sample: sample.provenance.clustered).in_memory(
+            "Cross-validation"
+        )
+        held_out = _held_out_weights(rows, folds, seed)
     for label, (description, (fit, status, _)) in progress_bar(found.items(), "compare", progress):
         record = records[label] = {
             **description,
@@ -218,11 +229,6 @@ def compare(
         if criterion != "cv" or fit.has_criteria:
             record |= {"aic": fit.aic, "bic": fit.bic}
         if criterion == "cv" and fit.converged:
-            held_out = (
-                _held_out_weights(fit.sample.in_memory("Cross-validation"), folds, seed)
-                if held_out is None
-                else held_out
-            )
             record["cv"] = _cross_validate(fit, held_out)
             record["status"] = (
                 status

@@ -63,24 +63,29 @@ def descend(
     attempt: Callable[[Effects, Any], Candidate],
 ) -> Iterator[Effects]:
     """Yield the start, and then each best neighbor for as long as that is an improvement."""
+
+    def size(effects: Effects) -> int:
+        return sum(_LADDER.index(effect) if effect in _LADDER else 1 for effect in effects)
+
     current, seen = start, {start}
     while True:
         yield current
         here = attempt(current, None)
-        tried = {
-            moved: attempt(moved, here.fit) for _, moved in moves(current) if moved not in seen
+        # A tie, as when a term has an aliased twin, goes to the shorter formula.
+        scores = {
+            moved: attempt(moved, here.fit).score + 1e-5 * (size(moved) - size(current))
+            for _, moved in moves(current)
+            if moved not in seen
         }
-        if not tried:
+        if not scores:
             return
-        current = min(tried, key=lambda moved: tried[moved].score)
-        if math.isinf(tried[current].score) and math.isinf(here.score):
+        current = min(scores, key=scores.__getitem__)
+        if math.isinf(scores[current]) and math.isinf(here.score):
             # From a model that cannot win, head for smaller ones until some can.
-            current = min(
-                tried, key=lambda moved: sum(_LADDER.index(e) if e in _LADDER else 1 for e in moved)
-            )
+            current = min(scores, key=size)
             if len(seen) > 2 * len(start):
                 return
-        elif not tried[current].score < here.score - 1e-6:
+        elif not scores[current] < here.score - 1e-6:
             return
         seen.add(current)
 

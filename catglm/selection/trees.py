@@ -301,6 +301,8 @@ def search_tree(
     rows, cdfs = merged(search.sample), search.cdfs(options.get("cdf") if cdfs is None else cdfs)
     # The cumulative ratio is the quickest, so it finds a design for the others to start from.
     ratios = sorted(search.ratios(ratios, ordered), key=lambda ratio: ratio != "cumulative")
+    if ratios != ["reference"]:
+        search.sample.response.require_order("An ordinal ratio")
     with progress_bar(None, "search_tree", progress) as bar:
         chart = _Chart(
             family,

@@ -70,7 +70,7 @@ class TreeModel(CategoricalModel):
         model, nodes = self.of(self.specification, sample), {}
         for name, node in self.specification.nodes.items():
             with naming_node(name):
-                nodes[name] = CatGLM.checked_on(replace(node, aliased=()), model.node_sample(name))
+                nodes[name] = CatGLM.checked_on(node, model.node_sample(name))
         return model.with_nodes(nodes)
 
     def solve(
@@ -116,6 +116,7 @@ def _joined(estimates: list[Estimate]) -> Estimate:
         covariance=Covariance(
             linalg.block_diag(*(covariance.root for covariance in each("covariance")))
         ),
+        ridge=linalg.block_diag(*each("ridge")),
         stationary=all(each("stationary")),
         information=" and ".join(dict.fromkeys(each("information"))),
         **joined,
@@ -142,7 +143,9 @@ class TreeResults(CatGLMResults):
         if self.cov_type != "nonrobust":
             # The joint covariance counts every cluster, also those with no rows under a node.
             for name, fit in self.fits.items():
-                fit.covariance = Covariance(self.covariance.root[self.specification.slices[name]])
+                fit.covariance = Covariance(
+                    self.covariance.root[self.specification.slices[name]], df=self.covariance.df
+                )
         return self.fits
 
     @property

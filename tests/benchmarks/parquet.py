@@ -27,7 +27,9 @@ def write(folder):
     for number in range(FILES):
         part = covariates(ROWS, COLUMNS, rng)
         latent = part.to_numpy() @ slopes + rng.logistic(size=ROWS)
-        part.assign(y=np.digitize(latent, [-2, -0.5, 0.5, 2])).to_parquet(folder / f"{number:03}.parquet")
+        part.assign(y=np.digitize(latent, [-2, -0.5, 0.5, 2])).to_parquet(
+            folder / f"{number:03}.parquet"
+        )
 
 
 def timed_fit(data):
@@ -41,15 +43,31 @@ def main():
         (folder := Path(name) / "data").mkdir()
         write(folder)
         size = sum(path.stat().st_size for path in folder.iterdir())
-        options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": WORKER_BYTES, "local_directory": name}
-        with LocalCluster(host="127.0.0.1", dashboard_address=None, silence_logs=logging.ERROR, **options) as cluster, Client(cluster):
+        options = {
+            "n_workers": 2,
+            "threads_per_worker": 1,
+            "memory_limit": WORKER_BYTES,
+            "local_directory": name,
+        }
+        with (
+            LocalCluster(
+                host="127.0.0.1", dashboard_address=None, silence_logs=logging.ERROR, **options
+            ) as cluster,
+            Client(cluster),
+        ):
             ours, seconds = timed_fit(dd.read_parquet(folder))
         local, local_seconds = timed_fit(pd.read_parquet(folder))
     gap = (abs(ours.estimate - local.estimate) / local.se).max()
     lines = [
-        "| rows | on disk | memory of both workers | time | time in memory | largest difference, in standard errors |",
+        (
+            "| rows | on disk | memory of both workers | time | time in memory | largest"
+            " difference, in standard errors |"
+        ),
         "|--:|--:|--:|--:|--:|--:|",
-        f"| {FILES * ROWS:,} | {size / 1e9:.1f} GB | {2 * WORKER_BYTES / 1e9:.1f} GB | {duration(seconds)} | {duration(local_seconds)} | {gap:.0e} |",
+        (
+            f"| {FILES * ROWS:,} | {size / 1e9:.1f} GB | {2 * WORKER_BYTES / 1e9:.1f} GB |"
+            f" {duration(seconds)} | {duration(local_seconds)} | {gap:.0e} |"
+        ),
     ]
     print(*lines, sep="\n")
     if "--write" in sys.argv:
