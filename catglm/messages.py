@@ -1,4 +1,4 @@
-"""Warning classes, and the wording that errors share."""
+"""Warning classes, and the checks and wording that errors share."""
 
 from __future__ import annotations
 
@@ -64,6 +64,18 @@ def check_choice(what: str, value: Any, valid: Collection[Any]) -> None:
         raise ValueError(
             f"Unknown {what} {value!r}.{suggestion(value, valid)} Choose from {listing(valid, 20)}."
         )
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    """Raise a ValueError unless `value` is a whole number of at least `least`."""
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def as_list(values: Any) -> list[Any]:
+    """Accept one value where several may be given."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(values) if several else [values]
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -19,16 +19,16 @@ CDFS = list(DISTRIBUTIONS)
 
 def log_probabilities(ratio, cdf, eta):
     """Return log pi (n, J) from eta (n, J - 1)."""
-    distribution, zero = DISTRIBUTIONS.get(cdf, cdf), np.zeros((len(eta), 1))
+    distribution = DISTRIBUTIONS.get(cdf, cdf)
+    zero = np.zeros((len(eta), 1))
     with np.errstate(all="ignore"):
-        low, high = distribution.logcdf(eta), distribution.logsf(eta)
+        low = distribution.logcdf(eta)
+        high = distribution.logsf(eta)
         if ratio == "sequential":
             return np.hstack([low, zero]) + np.hstack([zero, high.cumsum(axis=1)])
         if ratio == "cumulative":
-            low, high = (
-                np.hstack([zero - np.inf, low, zero]),
-                np.hstack([zero, high, zero - np.inf]),
-            )
+            low = np.hstack([zero - np.inf, low, zero])
+            high = np.hstack([zero, high, zero - np.inf])
             left = low[:, 1:] + np.log1p(-np.exp(np.minimum(low[:, :-1] - low[:, 1:], 0)))
             right = high[:, :-1] + np.log1p(-np.exp(np.minimum(high[:, 1:] - high[:, :-1], 0)))
             return np.where(low[:, :-1] < np.log(0.5), left, right)
@@ -107,14 +107,17 @@ def simulated(n=300, n_categories=4, ratio="cumulative", cdf="logistic", seed=0)
 def awkward(seed):
     """Return a small random problem that is often separated, on a boundary or multimodal."""
     rng = np.random.default_rng(seed)
-    n, size = rng.choice([12, 25, 60, 150]), rng.integers(2, 6)
-    ratio, cdf = str(rng.choice(RATIOS)), str(rng.choice(CDFS))
+    n = rng.choice([12, 25, 60, 150])
+    size = rng.integers(2, 6)
+    ratio = str(rng.choice(RATIOS))
+    cdf = str(rng.choice(CDFS))
     x = rng.standard_t(rng.choice([2, 30]), n)
     g = rng.permutation(np.arange(n) < max(2, n * rng.choice([0.1, 0.5]))).astype(float)
     latent = rng.choice([0.5, 2, 6]) * x + rng.choice([0, 3]) * g + rng.logistic(size=n)
     cuts = np.quantile(latent, np.sort(rng.uniform(0.1, 0.9, size - 1)))
     y = np.unique(np.searchsorted(cuts, latent), return_inverse=True)[1]
-    data, n_global = pd.DataFrame({"y": y, "x": x, "g": g}), rng.integers(0, 3)
+    data = pd.DataFrame({"y": y, "x": x, "g": g})
+    n_global = rng.integers(0, 3)
     columns = list(rng.permutation(["x", "g"]))
     terms = [f"{'global' if i < n_global else 'local'}({name})" for i, name in enumerate(columns)]
     z = dense_design(

@@ -44,7 +44,8 @@ def test_both_tails_match_mpmath(name, x):
 @given(st.floats(-4, 4).filter(lambda x: abs(x) > 1e-3))
 def test_terms_are_each_others_derivatives(cdf, x):
     points = x + np.array([-1e-6, 0, 1e-6])
-    terms, (odds, slope, bend) = cdf.terms(points), cdf.log_odds(points)
+    terms = cdf.terms(points)
+    (odds, slope, bend) = cdf.log_odds(points)
 
     def derivative(values):
         return pytest.approx((values[2] - values[0]) / 2e-6, rel=1e-4, abs=1e-4)

@@ -37,7 +37,8 @@ def test_stratified_weighted_errors_match_r_survey(wine):
 )
 def test_hc0_is_the_textbook_sandwich(kind):
     fit = fitted(kind)[0].fit(cov_type="HC0")
-    bread, scores = np.linalg.inv(fit.model.hessian(fit.params)), fit.model.score_obs(fit.params)
+    bread = np.linalg.inv(fit.model.hessian(fit.params))
+    scores = fit.model.score_obs(fit.params)
     np.testing.assert_allclose(
         fit.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-5, atol=1e-9
     )

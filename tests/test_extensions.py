@@ -13,7 +13,8 @@ ALPHA = np.array([-0.8, 0.1, 1.0])
 
 def with_response(ratio, cdf, eta, n=20_000):
     rows = simulated(n)
-    x, z = rows.x.to_numpy()[:, None], rows.z.to_numpy()[:, None]
+    x = rows.x.to_numpy()[:, None]
+    z = rows.z.to_numpy()[:, None]
     return rows.assign(
         y=draw(np.exp(log_probabilities(ratio, cdf, eta(x, z))), np.random.default_rng(7))
     )
@@ -86,7 +87,8 @@ def test_the_normal_limit(back_pain):
 @pytest.mark.parametrize("thresholds", ["equidistant", "symmetric"])
 def test_implied_intercepts(thresholds, size):
     fit = catglm("y ~ x", simulated(400, size), ratio="adjacent", thresholds=thresholds)
-    table, gaps = fit.intercepts(), np.diff(fit.intercepts()["estimate"])
+    table = fit.intercepts()
+    gaps = np.diff(fit.intercepts()["estimate"])
     np.testing.assert_allclose(gaps, gaps[::-1] if thresholds == "symmetric" else gaps[0])
     np.testing.assert_allclose(table["estimate"], fit.predict({"x": 0}, "linear").iloc[0])
     z = fit.model.design_matrix({"x": 0}).to_numpy()
@@ -94,7 +96,8 @@ def test_implied_intercepts(thresholds, size):
 
 
 def test_counts_equal_the_expanded_rows():
-    counts, order = datasets.load_pneumo(), ["normal", "mild", "severe"]
+    counts = datasets.load_pneumo()
+    order = ["normal", "mild", "severe"]
     long = counts.melt("years", var_name="y")
     grouped = catglm(
         "normal + mild + severe ~ np.log(years)", counts, ratio="cumulative", cov_type="HC0"
@@ -130,7 +133,8 @@ def test_counts_equal_the_expanded_rows():
 
 
 def test_rescaling(data):
-    logit, probit = catglm("y ~ x", data), catglm("y ~ x", data, cdf="normal")
+    logit = catglm("y ~ x", data)
+    probit = catglm("y ~ x", data, cdf="normal")
     np.testing.assert_allclose(logit.rescaled(), logit.summary_frame(), rtol=1e-6)
     np.testing.assert_allclose(
         probit.rescaled(0.9)["se"], probit.bse * np.log(9) / stats.norm.ppf(0.9)

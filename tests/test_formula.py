@@ -159,7 +159,10 @@ def test_the_parts_of_patsy_that_we_rely_on():
 
 
 def test_names_come_from_the_callers_scope(data):
-    y, x, odd, knots = data.y, np.array(data.x), data.z.tolist(), [1.5, 2.5]
+    y = data.y
+    x = np.array(data.x)
+    odd = data.z.tolist()
+    knots = [1.5, 2.5]
 
     def twice(values):
         return 2 * values

@@ -25,7 +25,9 @@ def test_each_fit_is_a_maximum_or_has_the_right_warning(seed):
         warnings.simplefilter("always")
         fit = catglm(formula, data, ratio=ratio, cdf=cdf)
         probabilities = fit.predict().to_numpy()
-    seen, y, params = [w.category for w in caught], data.y.to_numpy(), fit.params.to_numpy()
+    seen = [w.category for w in caught]
+    y = data.y.to_numpy()
+    params = fit.params.to_numpy()
     assert len(seen) == len(set(seen))
     assert (probabilities >= 0).all()
     assert fit.converged == (not {SeparationWarning, ConvergenceWarning} & set(seen))
@@ -96,7 +98,8 @@ def test_an_outlier_that_agrees_changes_nothing(ratio, cdf, size):
 
 @pytest.mark.parametrize("factor", [1e-9, 1e-3, 1e6])
 def test_the_size_of_frequency_weights_scales_the_errors(data, factor):
-    plain, fit = catglm("y ~ x", data), catglm("y ~ x", data, freq_weights=np.full(300, factor))
+    plain = catglm("y ~ x", data)
+    fit = catglm("y ~ x", data, freq_weights=np.full(300, factor))
     np.testing.assert_allclose(
         [fit.params, fit.bse * factor**0.5], [plain.params, plain.bse], atol=1e-7
     )

@@ -47,7 +47,8 @@ def test_equivalent_ratios(data, first, second, options):
     ],
 )
 def test_two_categories_give_the_binary_glm(data, ratio, cdf, link):
-    high, family = data.y > 1, sm.families.Binomial(getattr(sm.families.links, link)())
+    high = data.y > 1
+    family = sm.families.Binomial(getattr(sm.families.links, link)())
     peer = sm.GLM(~high, sm.add_constant(data[["x", "z"]]), family).fit(tol=1e-13)
     fit = catglm("high ~ x + z", data, ratio=ratio, cdf=cdf, information="expected")
     np.testing.assert_allclose([fit.params, fit.bse], [peer.params, peer.bse], atol=1e-6)
@@ -87,7 +88,8 @@ def test_mnlogit_and_its_margins(data, at):
     assert (fit.llf, fit.llnull, fit.aic, fit.bic, fit.prsquared) == pytest.approx(
         (peer.llf, peer.llnull, peer.aic, peer.bic, peer.prsquared)
     )
-    ours, theirs = fit.get_margeff(at), peer.get_margeff(at)
+    ours = fit.get_margeff(at)
+    theirs = peer.get_margeff(at)
     np.testing.assert_allclose(
         [ours.margeff, ours.margeff_se], [theirs.margeff, theirs.margeff_se], atol=1e-7
     )

@@ -200,10 +200,8 @@ def test_one_row_mask_for_everything(data):
     ).set_axis(np.arange(300)[::-1] // 2)
     for number, name in enumerate(["y", "x", "z", "g", "w", "c", "o", "s"]):
         data.iloc[3 * number, data.columns.get_loc(name)] = np.nan
-    formula, options = (
-        "y ~ center(x) + bs(z, df=4) + g",
-        {"scale": "s", "freq_weights": "w", "offset": "o"},
-    )
+    formula = "y ~ center(x) + bs(z, df=4) + g"
+    options = {"scale": "s", "freq_weights": "w", "offset": "o"}
     robust = {"cov_type": "cluster", "cov_kwds": {"groups": "c"}}
     clean = catglm(formula, data.drop(columns="unused").dropna(), **options, **robust)
     by_vector = catglm(formula, data, **options).fit(
@@ -228,16 +226,15 @@ def test_unused_and_emptied_levels_are_dropped(data):
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
 def test_frequency_weights_equal_repeated_rows(t, cov_type):
     counts = t.value_counts().reset_index()
-    weighted, expanded = (
-        catglm("y ~ g", counts, freq_weights="count", cov_type=cov_type),
-        catglm("y ~ g", t, cov_type=cov_type),
-    )
+    weighted = catglm("y ~ g", counts, freq_weights="count", cov_type=cov_type)
+    expanded = catglm("y ~ g", t, cov_type=cov_type)
     pd.testing.assert_frame_equal(weighted.summary_frame(), expanded.summary_frame(), atol=1e-8)
     assert (weighted.bic, weighted.nobs) == (pytest.approx(expanded.bic), 80)
 
 
 def test_prediction_keeps_the_shape_and_index(data):
-    fit, new = catglm("y ~ center(x) + g", data), data[["x", "g"]][:3].set_axis(["p", "q", "p"])
+    fit = catglm("y ~ center(x) + g", data)
+    new = data[["x", "g"]][:3].set_axis(["p", "q", "p"])
     for rows in (new, new[:1], new[:0], new.assign(x=[0, np.nan, 0]), new.assign(g=None)):
         for frame in (
             fit.predict(rows),
@@ -252,7 +249,8 @@ def test_prediction_keeps_the_shape_and_index(data):
 
 
 def test_prediction_matches_levels_by_label(data):
-    fit, new = catglm("y ~ x + g", data), data[data.g != "a"]
+    fit = catglm("y ~ x + g", data)
+    new = data[data.g != "a"]
     reordered = new.assign(g=pd.Categorical(new.g, ["c", "unused", "b"]))
     pd.testing.assert_frame_equal(fit.predict(reordered), fit.predict().loc[new.index])
     for rows, message in (
@@ -265,7 +263,8 @@ def test_prediction_matches_levels_by_label(data):
 
 
 def test_editing_the_data_later_changes_nothing(data):
-    weights, exog = np.ones(300), data[["x"]].to_numpy().copy()
+    weights = np.ones(300)
+    exog = data[["x"]].to_numpy().copy()
     fits = [catglm("y ~ x + g", data, freq_weights=weights), CatGLM(data.y, exog).fit()]
 
     def outputs():
@@ -280,7 +279,11 @@ def test_editing_the_data_later_changes_nothing(data):
         ]
 
     before = outputs()
-    data.loc[:, "x"], data.iloc[:9, 2], data.iloc[:9, 5], weights[:9], exog[:] = 0.0, "a", 0, 7, 0
+    data.loc[:, "x"] = 0.0
+    data.iloc[:9, 2] = "a"
+    data.iloc[:9, 5] = 0
+    weights[:9] = 7
+    exog[:] = 0
     for fit in fits:
         params = fit.params
         params.iloc[0] = 99

@@ -35,11 +35,9 @@ def test_shortcuts_reach_the_maximum_of_plain_newton(ratio):
 
 def test_repeated_rows_are_merged():
     rows = survey(30_000)[["y", "f1", "f6", "k1"]]
-    fit, counted = (
-        catglm("y ~ .", rows, ratio="cumulative"),
-        catglm(
-            "y ~ .", rows.value_counts().reset_index(), ratio="cumulative", freq_weights="count"
-        ),
+    fit = catglm("y ~ .", rows, ratio="cumulative")
+    counted = catglm(
+        "y ~ .", rows.value_counts().reset_index(), ratio="cumulative", freq_weights="count"
     )
     assert len(fit.model.source) <= 180
     np.testing.assert_allclose([fit.params, fit.bse], [counted.params, counted.bse], atol=1e-7)
@@ -75,7 +73,8 @@ def test_twenty_thousand_categories_need_no_square_matrix():
 
 
 def test_threads_change_nothing_and_are_put_back():
-    rows, before = ordinal(80_000, 5), threadpoolctl.threadpool_info()
+    rows = ordinal(80_000, 5)
+    before = threadpoolctl.threadpool_info()
 
     def fit(_=None):
         return catglm("y ~ . + local(x1)", rows, ratio="adjacent").summary_frame()

@@ -59,7 +59,8 @@ def assert_derivatives(model, params):
 def test_every_ratio_and_cdf(ratio, cdf):
     data = simulated(80)
     model = CatGLM.from_formula("y ~ global(x) + local(z)", data, ratio=ratio, cdf=cdf)
-    params, z = some_point(model), dense_design(3, data[["x"]].to_numpy(), data[["z"]].to_numpy())
+    params = some_point(model)
+    z = dense_design(3, data[["x"]].to_numpy(), data[["z"]].to_numpy())
     assert model.loglike(params) == pytest.approx(loglike(ratio, cdf, z, data.y, params), rel=1e-12)
     np.testing.assert_allclose(
         model.predict(params), np.exp(log_probabilities(ratio, cdf, z @ params)), rtol=1e-10
@@ -128,11 +129,9 @@ def test_many_categories_with_local_terms():
 
 def test_merging_equal_rows_keeps_the_likelihood():
     model = CatGLM.from_formula("y ~ g + w", simulated(), ratio="adjacent")
-    few, likelihood, params = (
-        model.source.distinct(),
-        model.specification.likelihood,
-        some_point(model),
-    )
+    few = model.source.distinct()
+    likelihood = model.specification.likelihood
+    params = some_point(model)
     assert len(few) <= 36
     assert likelihood.evaluate(few, params).value == pytest.approx(model.loglike(params), rel=1e-13)
     # A vast column hides the others in the hash; such rows must not be merged.

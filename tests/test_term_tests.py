@@ -51,9 +51,11 @@ def test_the_score_test_of_a_table_is_pearsons(t):
 
 
 def test_brant_follows_the_paper(data):
-    x, y = sm.add_constant(data[["x", "z"]]).to_numpy(), data.y.cat.codes
+    x = sm.add_constant(data[["x", "z"]]).to_numpy()
+    y = data.y.cat.codes
     fits = [sm.Logit(y > j, x).fit(disp=0) for j in range(3)]
-    p, bread = [fit.predict() for fit in fits], [np.asarray(fit.cov_params()) for fit in fits]
+    p = [fit.predict() for fit in fits]
+    bread = [np.asarray(fit.cov_params()) for fit in fits]
     blocks = [
         [bread[j] @ (x.T * (p[max(j, k)] - p[j] * p[k])) @ x @ bread[k] for k in range(3)]
         for j in range(3)
@@ -114,7 +116,8 @@ def test_odds_ratios_say_what_they_are(t):
 
 def test_the_delta_method(data):
     fit = catglm("y ~ x + z", data)
-    (x, z), cov = fit.params[-2:], fit.cov_params().iloc[-2:, -2:]
+    (x, z) = fit.params[-2:]
+    cov = fit.cov_params().iloc[-2:, -2:]
     gradient = np.array([1 / z, -x / z**2])
     row = fit.delta_method(lambda b: {"trade-off": b["x"] / b["z"]}).loc["trade-off"]
     assert (row["estimate"], row["se"]) == pytest.approx(

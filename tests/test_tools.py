@@ -29,7 +29,8 @@ def test_prediction_intervals(kind, which):
     expected = delta_errors(fit, lambda b: fit.model.predict(b, new[:40], which).to_numpy())
     np.testing.assert_allclose(prediction.se.squeeze(), expected, rtol=1e-4, atol=1e-8)
     np.testing.assert_allclose(prediction.predicted.squeeze(), fit.predict(new[:40], which))
-    table, (low, high) = prediction.summary_frame(0.001), (0, 1) if which != "mean" else (1, 4)
+    table = prediction.summary_frame(0.001)
+    (low, high) = (0, 1) if which != "mean" else (1, 4)
     assert (
         (low <= table.lower)
         & (table.lower <= table.predicted)
@@ -41,7 +42,8 @@ def test_prediction_intervals(kind, which):
 @every_kind
 def test_margins(kind):
     fit, new = fitted(kind)
-    margins, weights = fit.get_margeff(), fit.sample.by_row().unit_weights()
+    margins = fit.get_margeff()
+    weights = fit.sample.by_row().unit_weights()
 
     def check(label, low, high, step):
         def effect(b):
@@ -130,14 +132,10 @@ def test_intervals(kind):
         with pytest.raises(ValueError, match="not valid"):
             fit.conf_int(method="profile")
     else:
-        position, upper = (
-            list(fit.params.index).index(name),
-            fit.conf_int(method="profile", names=name).iloc[0, 1],
-        )
-        free, errors = (
-            fit.bse.notna().to_numpy() & (fit.params.index != name),
-            fit.bse.fillna(0).to_numpy(),
-        )
+        position = list(fit.params.index).index(name)
+        upper = fit.conf_int(method="profile", names=name).iloc[0, 1]
+        free = fit.bse.notna().to_numpy() & (fit.params.index != name)
+        errors = fit.bse.fillna(0).to_numpy()
 
         def held(moves):
             params = np.array(fit.params)
@@ -153,7 +151,8 @@ def test_intervals(kind):
 @every_kind
 def test_diagnostics(kind):
     fit, new = fitted(kind)
-    counts, scores = fit.observed_expected(), fit.prediction_scores(new)
+    counts = fit.observed_expected()
+    scores = fit.prediction_scores(new)
     assert counts.observed.sum() == pytest.approx(counts.expected.sum())
     assert scores["log_score"] == pytest.approx(-fit.llf / fit.nobs)
     table = fit.confusion_table(new).to_numpy()

@@ -8,10 +8,8 @@ from catglm import AliasingWarning, CatGLM, DataWarning, SeparationWarning, Tree
 
 
 def test_one_node_is_the_flat_model(data):
-    tree, flat = (
-        catglm("y ~ x + local(g)", data, tree="(0, 1, 2, 3)"),
-        catglm("y ~ x + local(g)", data),
-    )
+    tree = catglm("y ~ x + local(g)", data, tree="(0, 1, 2, 3)")
+    flat = catglm("y ~ x + local(g)", data)
     np.testing.assert_allclose(tree.summary_frame(), flat.summary_frame())
     assert list(tree.params.index) == [f"root.{name}" for name in flat.params.index]
     assert (tree.llnull, tree.bic) == pytest.approx((flat.llnull, flat.bic))
@@ -44,7 +42,8 @@ def test_a_node_is_an_ordinary_fit():
     alone = catglm("y ~ x", inside, cdf="normal", reference="b")
     pd.testing.assert_frame_equal(fit.nodes["top"].summary_frame(), alone.summary_frame())
     pd.testing.assert_frame_equal(fit.nodes["top"].anova(), alone.anova())
-    conditional, marginal = fit.predict(which="conditional"), fit.predict(which="marginal")
+    conditional = fit.predict(which="conditional")
+    marginal = fit.predict(which="marginal")
     np.testing.assert_allclose(conditional["top"], alone.predict(rows))
     np.testing.assert_allclose(fit.predict()["c"], marginal["top"] * conditional["top", "c"])
     assert "+-- top  (reference, normal, local)" in str(fit.summary())

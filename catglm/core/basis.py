@@ -157,7 +157,8 @@ class Basis:
 
     def _convert(self, params: Array, transform: Array, center: Array) -> Array:
         """Restate coefficients of ``transform @ (x - center)`` as coefficients of x."""
-        predictor, old = self.predictor, self.predictor.split(params)
+        predictor = self.predictor
+        old = self.predictor.split(params)
         local, stereotype, global_, scale = predictor.columns
         from_global = old.global_ @ transform[global_]
         from_stereotype = old.stereotype @ transform[stereotype]

@@ -224,12 +224,14 @@ class ScipyCdf(Cdf):
         self.log_concave = bool((np.diff(slopes) * self._step < 1e-12).all())
 
     def terms(self, x: Array) -> CdfTerms:
-        frozen, floor = self.frozen, -math.exp(_LARGEST_EXPONENT)
+        frozen = self.frozen
+        floor = -math.exp(_LARGEST_EXPONENT)
         with np.errstate(all="ignore"):
             # scipy gives no derivative of a density.
             log_pdfs = np.fmax(frozen.logpdf([x - self._step, x, x + self._step]), floor)
             slope = (log_pdfs[2] - log_pdfs[0]) / (2 * self._step)
-            log_cdf, log_sf = np.fmax(frozen.logcdf(x), floor), np.fmax(frozen.logsf(x), floor)
+            log_cdf = np.fmax(frozen.logcdf(x), floor)
+            log_sf = np.fmax(frozen.logsf(x), floor)
         return CdfTerms(log_cdf, log_sf, log_pdfs[1], slope)
 
     def quantile(self, probability: Array) -> Array:

@@ -144,7 +144,8 @@ class Design:
 
         n_attributes = 0 if self.attributes is None else len(self.attributes)
         n_others = n_attributes + sum(len(part.columns) for part in self.shared)
-        border, corner = np.empty((size, n_others)), np.zeros((n_others, n_others))
+        border = np.empty((size, n_others))
+        corner = np.zeros((n_others, n_others))
         if self.attributes is not None:
             weighed = weigh(self.attributes).reshape(n_attributes, -1)
             with_local = weighed.reshape(self.attributes.shape) @ self.local.T

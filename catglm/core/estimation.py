@@ -90,7 +90,9 @@ def _is_saddle(information: Information, binding: Array) -> bool:
 
 
 def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
-    likelihood, point, unit = problem.likelihood, solution.point, problem.settings.unit
+    likelihood = problem.likelihood
+    point = solution.point
+    unit = problem.settings.unit
     # A penalized objective carries the information that suits its steps, whatever was asked for.
     known = {} if problem.penalty else {solution.information: point}
 
@@ -102,7 +104,8 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
         return matrix if matrix.finite() else DenseInformation(np.zeros((len(point.params),) * 2))
 
     # So far into a tail that rounding swamps the score, a short step proves nothing.
-    lost, stationary = None, solution.stationary and point.value > -1e10 * problem.counts.sum()
+    lost = None
+    stationary = solution.stationary and point.value > -1e10 * problem.counts.sum()
     # Nor does a tolerance so loose that a visible gain remains.
     stationary &= solution.decrement < 1e-3
     if solution.inverse is not None and wanted in known:
@@ -130,7 +133,8 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
     if basis is not None:
         basis.check_representable(params)
         params, covariance = basis.to_public(params), basis.public_covariance(params, covariance)
-    diverging, ridge = np.zeros(len(params), bool), np.zeros((len(params), 0))
+    diverging = np.zeros(len(params), bool)
+    ridge = np.zeros((len(params), 0))
     # Far out on a ridge the decrement is noise, but the climb still ends for want of any gain.
     spent = solution.decrement < 1e-4 * unit or solution.iterations < problem.settings.maxiter
     if suspect and not problem.penalty:

@@ -17,7 +17,8 @@ def _block_gradient(likelihood: Likelihood, params: Array, root: Array, rows: Ro
 
     With M = Z V Z', the variance of a row's eta, the gradient in eta is E[(s'Ms / 2) s - W M s].
     """
-    ratio, (cdf, eta, design, _) = likelihood.ratio, likelihood.linearize(params, rows)
+    ratio = likelihood.ratio
+    (cdf, eta, design, _) = likelihood.linearize(params, rows)
     q, n = eta.shape
     whitened = (root.T @ likelihood.predictor.collect(design.dense(), axis=1)).transpose(2, 0, 1)
     variance = (whitened @ whitened.swapaxes(1, 2)).transpose(1, 2, 0)
@@ -39,7 +40,8 @@ def penalized(
     likelihood: Likelihood, source: RowSource, params: Array, information: str | None = None
 ) -> Evaluation:
     """Evaluate the penalized objective, with the expected information as its curvature."""
-    point, predictor = likelihood.evaluate(source, params, "expected"), likelihood.predictor
+    point = likelihood.evaluate(source, params, "expected")
+    predictor = likelihood.predictor
     inverse = point.information.inverse() if point.information and point.value > -np.inf else None
     if inverse is None:
         return point._replace(value=-np.inf)

@@ -112,11 +112,13 @@ class Ordering:
         """Hold these constraints too, and tell whether any was new."""
         held = (self._x[:, :, None] == x[:, None]).all(axis=0) & (self._gaps[:, None] == gaps)
         new = ~held.any(axis=0)
-        self._x, self._gaps = np.hstack([self._x, x[:, new]]), np.append(self._gaps, gaps[new])
+        self._x = np.hstack([self._x, x[:, new]])
+        self._gaps = np.append(self._gaps, gaps[new])
         return bool(new.any())
 
     def step(self, point: Evaluation, free: Array, information: Array) -> Array:
-        step, at = free, _without_scale(self.likelihood, point.params)
+        step = free
+        at = _without_scale(self.likelihood, point.params)
         # A little damping bounds the step in flat directions, and fades as the gains do.
         damping = 1e-3 * min(self._gain, 1.0) / (1 + point.params @ point.params)
         information = DenseInformation(information).damped(damping).matrix
@@ -143,7 +145,8 @@ class Ordering:
         overlap = np.maximum(-self._survey(params)[0], 0.0)
         if not overlap.max() > _TOLERANCE:
             return params
-        predictor, params = self.likelihood.predictor, params.copy()
+        predictor = self.likelihood.predictor
+        params = params.copy()
         if predictor.constraint is not None:
             overlap[:] = overlap.max()
         widening = np.append(0.0, np.cumsum(overlap))

@@ -160,7 +160,8 @@ class Predictor:
             else:
                 eta += (padded(coefficients.local).T @ local).take(pairs * n + np.arange(n))
         if self.n_stereotype:
-            index, phi = coefficients.stereotype @ stereotype, for_rows(coefficients.scores())
+            index = coefficients.stereotype @ stereotype
+            phi = for_rows(coefficients.scores())
             eta += phi * index
             local_columns.append(index[None])
             shared.append(Shared(stereotype, phi))
@@ -230,6 +231,7 @@ class Predictor:
         local = local + local.transpose(2, 3, 0, 1)
         local[:, equation, :, equation] = diagonal
         matrix = np.empty((size + len(corner),) * 2)
-        matrix[:size, :size], matrix[size:, size:] = local.reshape(size, size), corner
+        matrix[:size, :size] = local.reshape(size, size)
+        matrix[size:, size:] = corner
         matrix[:size, size:], matrix[size:, :size] = border, border.T
         return DenseInformation(self.collect(self.collect(matrix), axis=0))

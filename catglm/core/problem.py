@@ -53,7 +53,8 @@ class Problem:
 
     def null_start(self) -> Array:
         """Return the intercept-only fit, which is exact without offsets or structure."""
-        predictor, params = self.likelihood.predictor, np.zeros(self.likelihood.predictor.size)
+        predictor = self.likelihood.predictor
+        params = np.zeros(self.likelihood.predictor.size)
         shares = np.clip(
             self.likelihood.ratio.values(self.counts / self.counts.sum()), 1e-15, 1 - 1e-15
         )
@@ -61,7 +62,8 @@ class Problem:
         if (offset := self.source.thinned(200).offset) is not None:
             intercepts -= predictor.sign * np.median(offset)
         start = predictor.split(params)
-        start.intercepts[:], start.phi[:] = predictor.structured(intercepts), 1.0
+        start.intercepts[:] = predictor.structured(intercepts)
+        start.phi[:] = 1.0
         return params
 
     def climb(
@@ -88,7 +90,8 @@ class Problem:
 
     def with_shape_fixed(self, cdf: Cdf) -> Problem:
         """Return the problem without its last parameter, the shape of the cdf."""
-        predictor, basis = replace(self.likelihood.predictor, n_shape=0), self.likelihood.basis
+        predictor = replace(self.likelihood.predictor, n_shape=0)
+        basis = self.likelihood.basis
         basis = basis and replace(basis, predictor=predictor)
         return replace(self, likelihood=Likelihood(self.likelihood.ratio, cdf, predictor, basis))
 

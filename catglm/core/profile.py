@@ -56,13 +56,15 @@ class Profile:
             self.spread = float(self.problem.likelihood.units(self._best)[self.index])
 
     def _public(self, params: Array) -> tuple[float, Array]:
-        basis, identity = self.problem.likelihood.basis, np.eye(len(params))
+        basis = self.problem.likelihood.basis
+        identity = np.eye(len(params))
         if basis is None:
             return params[self.index], identity[self.index]
         return basis.to_public(params)[self.index], basis.push(params, identity)[self.index]
 
     def _pulled(self, target: float, params: Array, information: str | None) -> Evaluation:
-        point, stiffness = self.problem.evaluate(params, information), _STIFFNESS / self.spread**2
+        point = self.problem.evaluate(params, information)
+        stiffness = _STIFFNESS / self.spread**2
         value, gradient = self._public(params)
         stretch, matrix = value - target, point.information
         if matrix is not None:
@@ -80,7 +82,8 @@ class Profile:
             point = self.problem.climb(
                 self._latest, objective=partial(self._pulled, target), tol=1e-7
             ).point
-            self._latest, value = point.params, self._public(point.params)[0]
+            self._latest = point.params
+            value = self._public(point.params)[0]
         force = _STIFFNESS * (target - value) / self.spread**2
         root = math.sqrt(max(2 * (self.fit.loglike - point.value) - force * (target - value), 0.0))
         return ProfilePoint(float(value), root, force / max(root, 1e-12))

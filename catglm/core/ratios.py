@@ -243,7 +243,8 @@ class Sequential(Ratio):
 
     def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
         terms = cdf.terms(eta)
-        probabilities, (below, above) = np.exp(self._log_stop(terms)), terms.hazards()
+        probabilities = np.exp(self._log_stop(terms))
+        (below, above) = terms.hazards()
         side = self._side(np.arange(len(eta)), _counting(len(eta) + 1))[:, :, None]
         return probabilities, side * np.where(side > 0, below, above) * probabilities[:, None]
 
@@ -251,7 +252,8 @@ class Sequential(Ratio):
         return n_equations
 
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
-        terms, side = cdf.terms(eta), self._side(_counting(len(eta)), rows.y)
+        terms = cdf.terms(eta)
+        side = self._side(_counting(len(eta)), rows.y)
         return np.select([side > 0, side < 0], [terms.log_sf, terms.log_cdf], np.nan)
 
     def margin(self, rival: int, y: Array, n_equations: int) -> Array:
@@ -265,7 +267,8 @@ def _log_between(log_cdf: Array, log_sf: Array) -> Array:
     # log F keeps its digits until 1 - F nears underflow. From there, take the other side.
     far = smaller > -1e-100
     if far.any():
-        larger, smaller = np.where(far, log_sf[:-1], larger), np.where(far, log_sf[1:], smaller)
+        larger = np.where(far, log_sf[:-1], larger)
+        smaller = np.where(far, log_sf[1:], smaller)
     return larger + np.log(-np.expm1(np.minimum(smaller - larger, 0.0)))
 
 
@@ -307,7 +310,8 @@ class Cumulative(Ratio):
 
     def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
         terms = cdf.terms(eta)
-        log_cells, log_pdf = self._log_cells(terms, eta), terms.log_pdf
+        log_cells = self._log_cells(terms, eta)
+        log_pdf = terms.log_pdf
         # Where curves touch the information is infinite; a large finite value acts the same.
         above, below = (
             np.exp(np.minimum(log_pdf - cells, 25.0)) for cells in (log_cells[1:], log_cells[:-1])
@@ -327,7 +331,8 @@ class Cumulative(Ratio):
         return 2
 
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
-        terms, (first, last) = cdf.terms(eta), rows.end_categories
+        terms = cdf.terms(eta)
+        (first, last) = rows.end_categories
         misses = np.stack([terms.log_cdf[0], terms.log_sf[1]])
         misses[0, first] = misses[1, last] = np.nan
         return misses

@@ -103,7 +103,9 @@ class _Climb:
     """The moves that the solver chooses between."""
 
     def __init__(self, objective: Objective, settings: Settings, constraints: Constraints | None):
-        self.objective, self.settings, self.constraints = objective, settings, constraints
+        self.objective = objective
+        self.settings = settings
+        self.constraints = constraints
         self.met_curvature = self.struggling = False
 
     @property
@@ -143,7 +145,8 @@ class _Climb:
         self, point: Evaluation, step: Array, information: str | None
     ) -> tuple[Evaluation | None, bool]:
         """Shorten the step until it gains. Also tell whether the whole step did."""
-        promise, noise = point.score @ step, 4e-15 * abs(point.value)
+        promise = point.score @ step
+        noise = 4e-15 * abs(point.value)
         length = min(1.0, _reach(point) / max(np.abs(step).max(), 1e-300))
         self.overshoot = point
         for attempt in range(40):
@@ -192,7 +195,8 @@ def maximize(
             )
         assert metric is not None
         step = climb.direction(point, metric)
-        previous, decrement = decrement, abs(float(point.score @ step))
+        previous = decrement
+        decrement = abs(float(point.score @ step))
         slow = slow + 1 if decrement > 0.1 * previous else 0
         short = np.abs(step).max() < _SHORT_STEP
         stationary = decrement < (

@@ -54,7 +54,8 @@ def _first_climb(problem: Problem, **changes: Any) -> Solution:
 
 def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
     """Yield starts near other maxima, which arise from giving up on different rows."""
-    rng, null = np.random.default_rng(0), problem.null_start()
+    rng = np.random.default_rng(0)
+    null = problem.null_start()
     rows = problem.source.thinned(_RESTART_ROWS)
     predictor = problem.likelihood.predictor
     distance = np.abs(rows.x - np.median(rows.x, axis=1, keepdims=True))

@@ -65,10 +65,8 @@ def load_housing() -> pd.DataFrame:
     ----------
     Madsen (1976).
     """
-    levels, kinds = (
-        _ordered("Low", "Medium", "High"),
-        pd.CategoricalDtype(["Tower", "Apartment", "Atrium", "Terrace"]),
-    )
+    levels = _ordered("Low", "Medium", "High")
+    kinds = pd.CategoricalDtype(["Tower", "Apartment", "Atrium", "Terrace"])
     return _read("housing", Sat=levels, Infl=levels, Type=kinds, Cont=_ordered("Low", "High"))
 
 

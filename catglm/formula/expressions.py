@@ -66,7 +66,7 @@ class _Rewriter(ast.NodeTransformer):
         except KeyError:
             if not called:
                 raise self.fail(self.scope.not_found(name)) from None
-            hint = _R_SPELLINGS.get(name, f"Write np.{name}." * hasattr(np, name))
+            hint = _R_SPELLINGS.get(name, f"Write np.{name}." if hasattr(np, name) else "")
             raise self.fail(f"No function is named {name!r}. {hint}".strip()) from None
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -88,7 +88,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> ast.AST:
         """Read a dotted column name, or a column of a DataFrame in the caller's scope."""
-        text, owner = ast.unparse(node), getattr(node.value, "id", "")
+        text = ast.unparse(node)
+        owner = getattr(node.value, "id", "")
         if self.scope.claim(text, data_only=True):
             return self.slot(text)
         key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
@@ -268,10 +269,8 @@ class Program:
             return table.columns[self.variables[0]]
         if table.memo is not None and self in table.memo:
             return table.memo[self]
-        code, value = (
-            self.expression.code,
-            self._run(self.source, self._names(table, self.transforms)),
-        )
+        code = self.expression.code
+        value = self._run(self.source, self._names(table, self.transforms))
         if np.ndim(value) == 0 or len(value) != len(table):
             raise FormulaError(
                 f"{code} does not give one value for each row.", self.expression.origin
@@ -295,7 +294,8 @@ class Program:
         ranks = whole.codes if isinstance(whole, Coded) else whole.reshape(len(whole), -1)[:, 0]
         for row in (int(ranks.argmin()), int(ranks.argmax())):
             try:
-                alone, within = self.evaluate(table.take(slice(row, row + 1))), whole[row : row + 1]
+                alone = self.evaluate(table.take(slice(row, row + 1)))
+                within = whole[row : row + 1]
             except FormulaError:
                 return False
             if isinstance(alone, Coded) and isinstance(within, Coded):

@@ -36,16 +36,12 @@ class Coding(NamedTuple):
 
 def sight(program: Program, table: Table) -> Sighting:
     """Evaluate a factor, and note its kind."""
-    column, code, row_wise = (
-        program.evaluate(table),
-        program.expression.code,
-        program.is_row_wise(table),
-    )
+    column = program.evaluate(table)
+    code = program.expression.code
+    row_wise = program.is_row_wise(table)
     if not isinstance(column, Coded):
         if column.dtype.kind in "mM" and not program.forced:
-            days = (
-                f"{code}" if column.dtype.kind == "m" else f"({code} - np.datetime64('2020-01-01'))"
-            )
+            days = code if column.dtype.kind == "m" else f"({code} - np.datetime64('2020-01-01'))"
             raise FormulaError(
                 f"{code} holds dates or durations. Convert it to a number in the unit that you "
                 f"mean, as in I({days}.dt.days).",

@@ -105,7 +105,8 @@ class Gatherer:
 
     def select(self, table: Table, incomplete: Array, labels: pd.Index) -> Cleaned:
         """Keep the rows that are complete and have weight."""
-        positions, weights = np.flatnonzero(~incomplete) if incomplete.any() else None, None
+        positions = np.flatnonzero(~incomplete) if incomplete.any() else None
+        weights = None
         n_complete = len(table) if positions is None else len(positions)
 
         def kept(rows: Array) -> Array:
@@ -118,7 +119,8 @@ class Gatherer:
                 column if positions is None else column[positions], name, negative=False
             )
             if not weights.all():
-                positions, weights = kept(np.flatnonzero(weights)), weights[weights > 0]
+                positions = kept(np.flatnonzero(weights))
+                weights = weights[weights > 0]
         used = table if positions is None else table.take(positions)
         if self.grouped and len(used):
             names = [f"The count column {label}" for label in self._count_labels()]
@@ -127,7 +129,9 @@ class Gatherer:
             )
             rows, codes = counts.nonzero()
             weights = counts[rows, codes] * (1.0 if weights is None else weights[rows])
-            positions, used, n_used = kept(rows), used.take(rows), int(counts.any(axis=1).sum())
+            positions = kept(rows)
+            used = used.take(rows)
+            n_used = int(counts.any(axis=1).sum())
             outcome = Coded(codes, self._count_labels(), declared=True)
         else:
             outcome, n_used = self._outcome(used), len(used)
@@ -204,6 +208,11 @@ class Gatherer:
         # Sampling weights are scaled to average 1, so that their unit changes nothing.
         factor = n_observations / weight if weighting == "sampling" else 1.0
         return response, provenance, partial(self.finish, response, provenance, factor)
+
+    def whole(self, part: Cleaned) -> Observations:
+        """Finish a part that is all the data."""
+        *_, finish = self.settle([self.glance(part)])
+        return finish(part)
 
     def finish(
         self, response: Response, provenance: Provenance, factor: float, part: Cleaned

@@ -223,7 +223,8 @@ class _Expander:
                 "'~' may appear once only." if node.type == "~" else "Put arithmetic in I(...)."
             )
             raise FormulaError(f"This is not a term. {reason}", self.origin(node))
-        origin, code = self.origin(node.token), node.token.extra
+        origin = self.origin(node.token)
+        code = node.token.extra
         if code == ".":
             if not self.others:
                 raise FormulaError(

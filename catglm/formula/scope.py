@@ -172,8 +172,7 @@ class Scope:
 
     def gather(self, gatherer: Any) -> Any:
         """Read the sample that a `Gatherer` describes."""
-        part = gatherer.clean(self)
-        return gatherer.settle([gatherer.glance(part)])[2](part)
+        return gatherer.whole(gatherer.clean(self))
 
     def require_memory(self, purpose: str) -> None:
         """Raise a ValueError unless the data are in memory."""

@@ -21,7 +21,8 @@ class Standardize:
         mean, count = x.mean(axis=0), self.count + len(x)
         shift = mean - self.mean
         self.squares += ((x - mean) ** 2).sum(axis=0) + shift**2 * self.count * len(x) / count
-        self.mean, self.count = self.mean + shift * (len(x) / count), count
+        self.mean = self.mean + shift * (len(x) / count)
+        self.count = count
 
     def memorize_finish(self) -> None:
         pass

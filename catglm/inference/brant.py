@@ -14,7 +14,7 @@ from catglm.core import Array
 from catglm.core.rows import add, block_slices
 from catglm.core.threads import map_blocks
 from catglm.formula.sample import Observations
-from catglm.inference.protocol import Fit, ModelTerm, Parameter
+from catglm.inference.protocol import Fit, ModelTerm, Parameter, positions_by_column
 from catglm.inference.sandwich import robust_variance, square_root
 
 
@@ -42,14 +42,9 @@ class BinaryFits(NamedTuple):
 
     def differences(self, terms: Collection[ModelTerm]) -> tuple[Array, Array]:
         """Return these slopes' changes from cut to cut, and their covariance's root."""
-        columns: dict[tuple[str | None, str | None], list[int]] = {}
-        for position, parameter in enumerate(self.parameters):
-            if parameter.model_term in terms:
-                columns.setdefault((parameter.node, parameter.column), []).append(position)
         both = np.column_stack([self.estimates, self.root])
-        changes = np.concatenate(
-            [np.diff(both[positions], axis=0) for positions in columns.values()]
-        )
+        columns = positions_by_column(self.parameters, terms)
+        changes = np.concatenate([np.diff(both[positions], axis=0) for positions in columns])
         return changes[:, 0], changes[:, 1:]
 
 

@@ -133,10 +133,8 @@ def slope_table(
 ) -> tuple[list[Parameter], pd.DataFrame]:
     """Tabulate `equation_slopes`."""
     slopes = list(equation_slopes(part, expand_global))
-    first, second = (
-        [slope for _, slope, _ in slopes],
-        [-1 if score is None else score for *_, score in slopes],
-    )
+    first = [slope for _, slope, _ in slopes]
+    second = [-1 if score is None else score for *_, score in slopes]
     values = propagate(part, lambda params: params[first] * np.append(params, 1.0)[second])
     return [parameter for parameter, *_ in slopes], estimate_table(
         *values, [parameter.name for parameter, *_ in slopes], alpha
@@ -188,10 +186,8 @@ def rescaled(fit: Fit, quantile: float = 0.95, alpha: float = 0.05) -> pd.DataFr
 
     def table_of(part: Component) -> pd.DataFrame:
         likelihood, parameters = part.likelihood, part.specification.parameters
-        predictor, kept = (
-            likelihood.predictor,
-            [p.effect in ("intercept", *SLOPES) for p in parameters],
-        )
+        predictor = likelihood.predictor
+        kept = [p.effect in ("intercept", *SLOPES) for p in parameters]
 
         def on_logistic_scale(params: Array) -> Array:
             median, matched = likelihood.cdf_at(params).quantile(np.array([0.5, quantile]))

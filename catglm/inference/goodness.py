@@ -9,11 +9,12 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.formula.sample import Observations
-from catglm.inference.protocol import Fit, likelihood_obstacle, require_maximum
+from catglm.inference.protocol import Fit, is_penalized, likelihood_obstacle, require_maximum
 from catglm.inference.residuals import Cells, cells_of, deviances, pearson_residuals
 from catglm.inference.sandwich import robust_variance
 from catglm.inference.scenarios import Population, average
 from catglm.inference.wald import chi2_pvalue
+from catglm.messages import check_count
 
 _GROUP = "(fit group)"
 # Cochran's rule: the chi-squared approximation needs most expected counts to be this large.
@@ -25,7 +26,8 @@ def saturated_comparison(fit: Fit) -> tuple[float, float, int, float]:
 
     The cells are the rows of grouped counts, or else the distinct covariate patterns.
     """
-    observations, structure = fit.sample.in_memory("Goodness of fit"), fit.specification
+    observations = fit.sample.in_memory("Goodness of fit")
+    structure = fit.specification
     cells = cells_of(fit, observations)
     if observations.grouped:
         observed, expected = cells.observed, cells.expected
@@ -53,7 +55,9 @@ def quantile_groups(values: Array, weights: Array, count: int) -> Array:
 
 def _influence(fit: Fit, n_groups: int, correction: Array, block: Observations) -> Array:
     """Return each observation's part in the cells' O - E, allowing for the estimation."""
-    structure, params, rows = fit.specification, fit.estimate.params, np.arange(len(block))
+    structure = fit.specification
+    params = fit.estimate.params
+    rows = np.arange(len(block))
     misses = -structure.probabilities(params, block.table)
     misses[block.codes, rows] += 1
     spread = np.zeros((n_groups, *misses.shape))
@@ -67,7 +71,8 @@ def _binned_test(
     fit: Fit, observations: Observations, cells: Cells, count: int
 ) -> tuple[float, float]:
     """Test O - E within groups of the prediction, with its exact asymptotic covariance."""
-    response, weights = observations.response, cells.rows.unit_weights()
+    response = observations.response
+    weights = cells.rows.unit_weights()
     ranking = (
         np.arange(len(response.categories)) @ cells.probabilities
         if response.has_order
@@ -84,9 +89,11 @@ def _binned_test(
     )
     root = fit.refit(maxiter=0, information="expected").estimate.covariance.root
     explained = gradient @ root
-    variance, size = np.diag(expected) - explained @ explained.T, len(response.categories)
+    variance = np.diag(expected) - explained @ explained.T
+    size = len(response.categories)
     for group, rows in enumerate(members):
-        own, values = slice(group * size, (group + 1) * size), cells.probabilities[:, rows]
+        own = slice(group * size, (group + 1) * size)
+        values = cells.probabilities[:, rows]
         variance[own, own] -= (values * weights[rows]) @ values.T
     scale = np.sqrt(np.maximum(expected, 1e-8))
     sizes, directions = np.linalg.eigh(variance / scale / scale[:, None])
@@ -131,9 +138,8 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
         rows by their prediction, but it uses the covariance of the counts, so its df are right.
         Under robust errors it has Rao and Scott's second-order correction, and fractional df.
     """
-    if not isinstance(groups, int) or groups < 2:
-        raise ValueError(f"groups must be a whole number, 2 or more, not {groups!r}.")
-    if any(part.options.penalty for part in fit.components.values()):
+    check_count("groups", groups, 2)
+    if is_penalized(fit):
         raise ValueError(
             "Goodness-of-fit tests are not valid for a penalized fit. Look at observed_expected()."
         )

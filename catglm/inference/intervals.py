@@ -9,7 +9,7 @@ import pandas as pd
 
 from catglm.inference.protocol import Fit, require_likelihood, require_maximum
 from catglm.inference.wald import critical_value, without_errors
-from catglm.messages import check_choice
+from catglm.messages import as_list, check_choice
 
 
 def standard_errors(fit: Fit) -> Any:
@@ -50,8 +50,9 @@ def conf_int(
         The lower limit in column 0 and the upper in column 1, as in statsmodels.
     """
     check_choice("method", method, ("wald", "profile"))
-    critical, every = critical_value(alpha), fit.specification.names
-    wanted = every if names is None else [names] if isinstance(names, str) else list(names)
+    critical = critical_value(alpha)
+    every = fit.specification.names
+    wanted = every if names is None else as_list(names)
     if method == "profile":
         profiles = (_profile_of(fit, name) for name in wanted)
         return pd.DataFrame(

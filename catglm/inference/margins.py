@@ -29,6 +29,7 @@ from catglm.inference.scenarios import (
     value_labels,
 )
 from catglm.inference.wald import estimate_table
+from catglm.messages import as_list
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +63,8 @@ class Effects(Reportable):
         index = pd.MultiIndex.from_product(
             [self.se.index, self.se.columns], names=[self.se.index.name, "category"]
         )
-        values, errors = self.estimate.to_numpy().ravel(), self.se.to_numpy().ravel()
+        values = self.estimate.to_numpy().ravel()
+        errors = self.se.to_numpy().ravel()
         table = estimate_table(values, errors, index, alpha)
         if self._bounds is not None:
             table["lower"], table["upper"] = bounded_limits(values, errors, self._bounds, alpha)
@@ -74,7 +76,8 @@ class Effects(Reportable):
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return a table to read."""
-        cells, size = estimate_rows(self.summary_frame(alpha).droplevel(0)), len(self.se.columns)
+        cells = estimate_rows(self.summary_frame(alpha).droplevel(0))
+        size = len(self.se.columns)
         rows = [estimate_header(alpha, "estimate")]
         for position, label in enumerate(self.se.index):
             rows += [[str(label)], *cells[position * size : (position + 1) * size]]
@@ -101,7 +104,8 @@ class Standardized(Reportable):
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return both tables to read."""
-        first, second = self.means.summary(alpha), self.differences.summary(alpha)
+        first = self.means.summary(alpha)
+        second = self.differences.summary(alpha)
         return Report(
             first.title,
             [
@@ -131,7 +135,8 @@ def _effects(
     arbitrary = is_arbitrary(fit, stacked[..., 1:])
     values[arbitrary] = errors[arbitrary] = np.nan
     if outcome.ends_at_one:
-        values[:, -1], errors[:, -1] = values[:, -1].round() + 0.0, 0.0
+        values[:, -1] = values[:, -1].round() + 0.0
+        errors[:, -1] = 0.0
     if fit.estimate.diverging.any():
         note += (
             " The fit is separated: what depends on a diverging parameter is NaN, and errors are "
@@ -162,8 +167,10 @@ def _shift_slopes(
 
     Such variables share their passes over the rows: all the global ones need just one direction.
     """
-    params, gradient = fit.estimate.params, average(fit, population)[:, 1:]
-    moves, slopes = np.zeros((len(shifts), len(params))), {}
+    params = fit.estimate.params
+    gradient = average(fit, population)[:, 1:]
+    moves = np.zeros((len(shifts), len(params)))
+    slopes = {}
     for move, (name, parts) in zip(moves, shifts.items()):
         slopes[name] = np.zeros((len(gradient), 1 + len(params)))
         for intercept, slope, factor in parts:
@@ -213,18 +220,11 @@ def get_margeff(
     Effects
         `margeff` and `margeff_se` are variables by categories.
     """
-    structure, fitted = fit.specification, fitted_population(fit, "get_margeff")
-    outcome, population = (
-        outcome_of(structure.response, which, scores),
-        population_at(fit, at, fitted),
-    )
-    names = (
-        structure.variables
-        if variables is None
-        else [variables]
-        if isinstance(variables, str)
-        else variables
-    )
+    structure = fit.specification
+    fitted = fitted_population(fit, "get_margeff")
+    outcome = outcome_of(structure.response, which, scores)
+    population = population_at(fit, at, fitted)
+    names = structure.variables if variables is None else as_list(variables)
     described = [describe_variable(fit, fitted, name) for name in names]
     shifts = {v.name: parts for v in described if v.smooth and (parts := structure.shifts(v.name))}
     known = _shift_slopes(fit, population, fitted, shifts) if shifts else {}
@@ -280,10 +280,8 @@ def standardized(
         `means` and `differences`, each with `estimate`, `se` and `summary_frame()`.
     """
     fitted = fitted_population(fit, "standardized")
-    outcome, population = (
-        outcome_of(fit.specification.response, which, scores),
-        population_at(fit, at, fitted),
-    )
+    outcome = outcome_of(fit.specification.response, which, scores)
+    population = population_at(fit, at, fitted)
     variable = describe_variable(fit, fitted, by)
     if values is None:
         values = (

@@ -195,8 +195,11 @@ def get_prediction(
     Prediction
         A probability that separation drives to 0 or 1, or leaves open, has a NaN standard error.
     """
-    structure, params, root = fit.specification, fit.estimate.params, fit.covariance.root
-    outcome, rows = outcome_of(structure.response, which, scores), rows_to_predict(fit, new, offset)
+    structure = fit.specification
+    params = fit.estimate.params
+    root = fit.covariance.root
+    outcome = outcome_of(structure.response, which, scores)
+    rows = rows_to_predict(fit, new, offset)
 
     def with_errors(table: Table) -> Array:
         expansion = structure.expand(params, table).combined(outcome.combine)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ from catglm.formula.new_data import NewRows
 from catglm.formula.response import Response
 from catglm.formula.sample import Observations, Provenance, Sample
 from catglm.formula.scope import Scope
-from catglm.messages import check_choice
+from catglm.messages import check_choice, check_count
 
 SLOPES = ("global", "local", "stereotype")
 
@@ -26,6 +26,11 @@ SLOPES = ("global", "local", "stereotype")
 def qualified(node: str | None, name: str) -> str:
     """Prefix a name by its tree node, if it has one."""
     return name if node is None else f"{node}.{name}"
+
+
+def marked(effect: str, name: str) -> str:
+    """Prefix the name of a scale term or column, which may be in the location too."""
+    return f"scale.{name}" if effect == "scale" else name
 
 
 class ModelTerm(NamedTuple):
@@ -38,14 +43,12 @@ class ModelTerm(NamedTuple):
     @property
     def label(self) -> str:
         """The term's name in tables."""
-        return qualified(self.node, "scale." * (self.effect == "scale") + ":".join(self.factors))
+        return qualified(self.node, marked(self.effect, ":".join(self.factors)))
 
     def contains(self, other: ModelTerm) -> bool:
         """Tell whether this is an interaction that includes the other term."""
-        same_part = self.node == other.node and (self.effect == "scale") == (
-            other.effect == "scale"
-        )
-        return same_part and set(self.factors) > set(other.factors)
+        same_side = (self.effect == "scale") == (other.effect == "scale")
+        return self.node == other.node and same_side and set(self.factors) > set(other.factors)
 
 
 class Parameter(NamedTuple):
@@ -65,6 +68,17 @@ class Parameter(NamedTuple):
     def model_term(self) -> ModelTerm:
         """The term that the parameter belongs to."""
         return ModelTerm(self.term, self.effect, self.node)
+
+
+def positions_by_column(
+    parameters: Sequence[Parameter], terms: Collection[ModelTerm]
+) -> list[list[int]]:
+    """For each column of these terms, list where its coefficients are."""
+    columns: dict[tuple[str | None, str | None], list[int]] = {}
+    for position, parameter in enumerate(parameters):
+        if parameter.model_term in terms:
+            columns.setdefault((parameter.node, parameter.column), []).append(position)
+    return list(columns.values())
 
 
 class Shift(NamedTuple):
@@ -91,8 +105,7 @@ class FitOptions:
         check_choice("information", self.information, ("observed", "expected"))
         check_choice("penalty", self.penalty, (None, "jeffreys"))
         check_choice("cov_type", self.cov_type, (None, "nonrobust", "HC0", "cluster"))
-        if not hasattr(self.maxiter, "__index__") or self.maxiter < 0:
-            raise ValueError(f"maxiter must be a whole number, 0 or more, not {self.maxiter!r}.")
+        check_count("maxiter", self.maxiter, 0)
         if self.tol is not None and not (isinstance(self.tol, int | float) and self.tol > 0):
             raise ValueError(f"tol must be a positive number, not {self.tol!r}.")
 
@@ -217,11 +230,16 @@ class Component(Fit, Protocol):
         """Return the profile likelihood of one parameter."""
 
 
+def is_penalized(fit: Fit) -> bool:
+    """Tell whether any part of the fit has a penalty."""
+    return any(part.options.penalty for part in fit.components.values())
+
+
 def likelihood_obstacle(fit: Fit) -> str | None:
     """Say why inference from the height of the likelihood is invalid for this fit, if it is."""
     if fit.sample.provenance.weighting == "sampling":
         return "under sampling weights, where llf is only a pseudo-likelihood"
-    if any(component.options.penalty for component in fit.components.values()):
+    if is_penalized(fit):
         return "for a penalized fit, which is not at the maximum of the likelihood"
     if fit.options.cov_type == "cluster":
         return "for clustered rows, since the likelihood treats them as independent"

@@ -162,7 +162,8 @@ class Report(Summary):
         self, title: str, sections: Sequence[Section], tables: list[Any] | None = None
     ) -> None:
         super().__init__()
-        self.title, self.sections = title, [section for section in sections if section.rows]
+        self.title = title
+        self.sections = [section for section in sections if section.rows]
         self.tables = tables or [
             SimpleTable([row for row in section.rows if len(row) > 1])
             for section in self.sections

@@ -23,11 +23,7 @@ from catglm.inference.protocol import Fit, require_maximum
 from catglm.inference.report import Report, Reportable, Section, number
 from catglm.inference.sandwich import check_strata, cluster_numbers
 from catglm.inference.wald import critical_value
-
-
-def _check_count(name: str, value: int, least: int) -> None:
-    if not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+from catglm.messages import check_count
 
 
 def simulate(
@@ -51,12 +47,10 @@ def simulate(
         A Categorical column for each draw. For the fitted rows of grouped counts, new counts with
         the same totals, in columns (draw, category).
     """
-    _check_count("draws", draws, 1)
-    rows, rng, response = (
-        rows_to_predict(fit, new, offset),
-        np.random.default_rng(seed),
-        fit.specification.response,
-    )
+    check_count("draws", draws, 1)
+    rows = rows_to_predict(fit, new, offset)
+    rng = np.random.default_rng(seed)
+    response = fit.specification.response
     values = rows.spread(
         warn_of_crossing(probabilities(fit.specification, fit.estimate.params, rows.table))
     )
@@ -71,10 +65,8 @@ def simulate(
             for _ in range(draws)
         )
         return pd.concat(dict(enumerate(counts)), axis=1)
-    below, dtype = (
-        np.cumsum(values, axis=0)[:-1],
-        pd.CategoricalDtype(category_index(response), response.has_order),
-    )
+    below = np.cumsum(values, axis=0)[:-1]
+    dtype = pd.CategoricalDtype(category_index(response), response.has_order)
     codes = (
         np.where(np.isnan(values[0]), -1, (below < rng.random(len(rows.index))).sum(axis=0))
         for _ in range(draws)
@@ -186,11 +178,12 @@ def bootstrap(
     -------
     Bootstrap
     """
-    _check_count("replications", replications, 2)
+    check_count("replications", replications, 2)
     require_maximum(fit, "The bootstrap")
     if groups is not None or strata is not None:
         fit = fit.clustered(groups, strata)
-    rows, clustered = fit.sample.in_memory("The bootstrap"), fit.options.cov_type == "cluster"
+    rows = fit.sample.in_memory("The bootstrap")
+    clustered = fit.options.cov_type == "cluster"
     draw = _resampler(rows, clustered, np.random.default_rng(seed))
 
     def measure(one: Fit) -> pd.Series:

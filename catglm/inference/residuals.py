@@ -101,7 +101,8 @@ def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame
             counts = np.ceil(observations.unit_weights()).astype(int)
             observations = observations.take(np.repeat(np.arange(len(counts)), counts))
         return surrogate_residuals(fit, observations, seed)
-    cells, response = cells_of(fit, observations), observations.response
+    cells = cells_of(fit, observations)
+    response = observations.response
     if kind == "deviance":
         misses = np.arange(len(response.categories)) @ (cells.observed - cells.expected)
         signs = np.copysign(1.0, misses) if response.has_order else 1.0

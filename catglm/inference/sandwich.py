@@ -24,7 +24,8 @@ Contributions = Callable[[Observations], Array]
 def _squares(contributions: Contributions, size: int, part: Observations) -> Array:
     def block_squares(rows: slice) -> Array:
         block = part.take(rows)
-        values, weights = contributions(block), block.unit_weights()
+        values = contributions(block)
+        weights = block.unit_weights()
         # A frequency weight repeats a row; a sampling weight enlarges it.
         values *= weights if part.provenance.weighting == "sampling" else np.sqrt(weights)
         return values @ values.T
@@ -53,7 +54,8 @@ def _cluster_totals(contributions: Contributions, size: int, part: Observations)
     numbers, labels = cluster_numbers(part)
 
     def block_totals(rows: slice) -> tuple[Array, Array]:
-        block, (local, clusters) = part.take(rows), pd.factorize(numbers[rows])
+        block = part.take(rows)
+        (local, clusters) = pd.factorize(numbers[rows])
         members = sparse.csc_array(
             (block.unit_weights(), local, np.arange(len(block) + 1)), (len(clusters), len(block))
         )

@@ -33,7 +33,8 @@ class Population(NamedTuple):
 
     def setting(self, name: str, value: Any) -> Population:
         """Give one variable the same value in every row."""
-        column, size = self.table.columns[name], len(self.table)
+        column = self.table.columns[name]
+        size = len(self.table)
         if isinstance(column, Coded):
             if (position := match_labels([value], column.levels)[0]) < 0:
                 column, position = Coded(column.codes, (value,)), 0
@@ -93,9 +94,11 @@ class Variable(NamedTuple):
 
 def nudged(column: Array, reference: Array, step: float = 1e-4) -> tuple[Array, Array]:
     """Return values just below and above each one, without leaving a spline's range."""
-    column, spread = column.astype(float), reference.std() or 1.0
+    column = column.astype(float)
+    spread = reference.std() or 1.0
     size = step * np.clip(np.abs(column), 1e-3 * spread, spread)
-    lowest, highest = min(reference.min(), column.min()), max(reference.max(), column.max())
+    lowest = min(reference.min(), column.min())
+    highest = max(reference.max(), column.max())
     return np.maximum(column - size, lowest), np.minimum(column + size, highest)
 
 
@@ -130,7 +133,8 @@ def describe_variable(fit: Fit, population: Population, name: str) -> Variable:
     """Decide from the variable's type, and from how the formula uses it, how to vary it."""
     structure = fit.specification
     check_choice("variable", name, structure.variables)
-    column, formula_name = population.table.columns[name], structure.variables[name]
+    column = population.table.columns[name]
+    formula_name = structure.variables[name]
     if not isinstance(column, Coded) and column.ndim > 1:
         raise ValueError(
             f"{name} is a matrix, which cannot be varied as one variable. Use named columns."
@@ -187,10 +191,8 @@ def population_at(fit: Fit, at: Any, fitted: Population) -> Population:
     check_choice("at", at, ("overall", "mean", "median"))
     if at == "overall":
         return fitted
-    population, smooth = (
-        fitted,
-        [name for name in variables if describe_variable(fit, fitted, name).smooth],
-    )
+    population = fitted
+    smooth = [name for name in variables if describe_variable(fit, fitted, name).smooth]
     for name in smooth:
         center = np.dot(*fitted.own_values(name)) if at == "mean" else fitted.quantiles(name, 0.5)
         population = population.setting(name, float(center))
@@ -200,7 +202,8 @@ def population_at(fit: Fit, at: Any, fitted: Population) -> Population:
 
 def average(fit: Fit, population: Population, params: Array | None = None) -> Array:
     """Return the weighted total of each category's probability beside its gradient, (J, 1 + k)."""
-    structure, at = fit.specification, fit.estimate.params if params is None else params
+    structure = fit.specification
+    at = fit.estimate.params if params is None else params
 
     def block_total(rows: slice) -> Array:
         return structure.expand(at, population.table.take(rows)).total(population.weights[rows])

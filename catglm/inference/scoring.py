@@ -51,7 +51,8 @@ def prediction_scores(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Se
         ),
     }
     if cells.rows.response.has_order:
-        below, seen = np.cumsum(values, axis=0), np.cumsum(observed, axis=0)
+        below = np.cumsum(values, axis=0)
+        seen = np.cumsum(observed, axis=0)
         scores["ranked_probability_score"] = (weights * below**2 + seen * (1 - 2 * below)).sum() / (
             len(values) - 1
         )
@@ -71,7 +72,8 @@ def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Data
     DataFrame
     """
     rows, observed, values = _cells(fit, new, offset)
-    labels, predicted = category_index(rows.response), values.argmax(axis=0)
+    labels = category_index(rows.response)
+    predicted = values.argmax(axis=0)
     counts = np.array(
         [np.bincount(predicted, row * ~np.isnan(values[0]), len(labels)) for row in observed]
     )

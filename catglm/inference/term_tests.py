@@ -16,7 +16,9 @@ from catglm.inference.protocol import (
     SLOPES,
     Fit,
     ModelTerm,
+    is_penalized,
     likelihood_obstacle,
+    positions_by_column,
     require_likelihood,
     require_maximum,
 )
@@ -41,20 +43,15 @@ def _settle(fit: Fit, method: str | None, valid: Sequence[str]) -> str:
     check_choice("method", method, valid)
     if method == "lr":
         require_likelihood(fit, "A likelihood ratio test", "method='wald'")
-    if method == "score" and any(part.options.penalty for part in fit.components.values()):
+    if method == "score" and is_penalized(fit):
         raise ValueError("A score test is not valid for a penalized fit. Use method='wald'.")
     return method
 
 
 def _hypothesis(large: Fit, terms: Collection[ModelTerm], equal: bool) -> Array:
     """Return combinations that are 0 if each column's coefficients are `equal`, or else all 0."""
-    columns: dict[tuple[str | None, str | None], list[int]] = {}
-    for position, parameter in enumerate(large.specification.parameters):
-        if parameter.model_term in terms:
-            columns.setdefault((parameter.node, parameter.column), []).append(position)
-    blocks = (
-        np.diff(selector(large, positions), int(equal), axis=0) for positions in columns.values()
-    )
+    columns = positions_by_column(large.specification.parameters, terms)
+    blocks = (np.diff(selector(large, positions), int(equal), axis=0) for positions in columns)
     return np.concatenate([selector(large, []), *blocks])
 
 
@@ -96,17 +93,13 @@ def _compare(
         )
     if method == "wald":
         large = revised(larger)
-        params, doubtful = (
-            large.estimate.params,
-            large.estimate.n_binding or not large.estimate.stationary,
-        )
+        params = large.estimate.params
+        doubtful = large.estimate.n_binding or not large.estimate.stationary
         note = f"larger fit {caveat(large)}" if doubtful else ""
     else:
         # The score test is the Wald test of one scoring step away from the smaller fit.
-        large, note = (
-            fit.refit(larger, start=revised(smaller), maxiter=0, information="expected"),
-            "",
-        )
+        large = fit.refit(larger, start=revised(smaller), maxiter=0, information="expected")
+        note = ""
         params = large.estimate.params + large.estimate.covariance.times(large.score())
     hypothesis = _hypothesis(large, terms, equal)
     return (
@@ -146,9 +139,9 @@ def _anova_row(fit: Fit, method: str, term: ModelTerm) -> _Test:
         for other in terms
         if (other.node, other.effect) == (term.node, "stereotype") and other not in above
     ]
-    return test._replace(
-        note=test.note or "phi is undefined without it: p is approximate" * (sharing == [term])
-    )
+    if sharing == [term] and not test.note:
+        return test._replace(note="phi is undefined without it: p is approximate")
+    return test
 
 
 def _table(fit: Fit, method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFrame:
@@ -158,7 +151,7 @@ def _table(fit: Fit, method: str, tests: Mapping[str, Callable[[], _Test]]) -> p
             test = run()
         except ValueError as error:
             test = _Test(np.nan, 0, str(error))
-        note = test.note or "it adds no parameter to the model" * (test.df == 0)
+        note = test.note or ("" if test.df else "it adds no parameter to the model")
         rows.append((test.statistic, test.df, joint_pvalue(fit, test.statistic, test.df), note))
     table = pd.DataFrame(
         rows, pd.Index(list(tests), name="term"), ["statistic", "df", "pvalue", "note"]
@@ -248,7 +241,8 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     DataFrame
         `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
     """
-    method, terms = _settle(fit, method, _METHODS), fit.specification.terms
+    method = _settle(fit, method, _METHODS)
+    terms = fit.specification.terms
     tests = {
         term.label: partial(_extension, fit, method, [term], "scale")
         for term in terms

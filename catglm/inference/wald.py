@@ -35,7 +35,8 @@ def estimate_table(
 ) -> pd.DataFrame:
     """Tabulate estimates with z statistics, p-values and Wald intervals."""
     with np.errstate(all="ignore"):
-        z, margin = estimates / errors, critical_value(alpha) * errors
+        z = estimates / errors
+        margin = critical_value(alpha) * errors
     columns = (
         estimates,
         errors,
@@ -128,10 +129,8 @@ def t_test(
     combinations, constants = _constraint(fit, r_matrix)
     effect = combinations @ fit.estimate.params
     errors = np.linalg.norm(combination_root(fit, combinations, cov_p), axis=1)
-    statistic, df = (
-        estimate_table(effect - constants, errors, None)["z"].to_numpy(),
-        _residual_df(fit),
-    )
+    statistic = estimate_table(effect - constants, errors, None)["z"].to_numpy()
+    df = _residual_df(fit)
     if use_t:
         return ContrastResults(effect=effect, t=statistic, sd=errors, df_denom=df)
     return ContrastResults(
@@ -187,7 +186,8 @@ def wald_test(
                 f" {df}."
             )
     else:
-        statistic, df = float(values @ np.asarray(invcov) @ values), len(values)
+        statistic = float(values @ np.asarray(invcov) @ values)
+        df = len(values)
     df = df_constraints or df
     if use_f:
         result = ContrastResults(F=statistic / df, df_denom=_residual_df(fit), df_num=df)

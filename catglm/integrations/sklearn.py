@@ -61,7 +61,8 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` is taken as frequency weights."""
-        dtype, order = getattr(y, "dtype", None), self.categories
+        dtype = getattr(y, "dtype", None)
+        order = self.categories
         if order is None and getattr(dtype, "ordered", False):
             order = y.dtype.categories
         X, y = validate_data(self, X, y, dtype=float)

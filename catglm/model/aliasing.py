@@ -56,8 +56,10 @@ def without_absent_levels(specification: Specification, sample: Sample) -> Speci
 
 def _ordinary_point(problem: Problem, sample: Rows) -> Array:
     """Return parameters that are special in no way, and give eta a moderate size."""
-    predictor, params = problem.likelihood.predictor, problem.null_start()
-    point, rng = predictor.split(params), np.random.default_rng(0)
+    predictor = problem.likelihood.predictor
+    params = problem.null_start()
+    point = predictor.split(params)
+    rng = np.random.default_rng(0)
     for slopes in (point.global_, point.local, point.stereotype, point.attributes):
         # Parallel local slopes keep cumulative curves in order.
         slopes.T[...] = rng.uniform(0.3, 0.6, len(slopes)) / max(len(slopes), 1) ** 0.5
@@ -72,8 +74,10 @@ def unidentified(specification: Specification, problem: Problem) -> list[Regress
 
     Neither shows in X alone, so look at the information.
     """
-    logit, sample = problem.with_shape_fixed(Logistic()), problem.source.thinned(2000)
-    predictor, params = logit.likelihood.predictor, _ordinary_point(logit, sample)
+    logit = problem.with_shape_fixed(Logistic())
+    sample = problem.source.thinned(2000)
+    predictor = logit.likelihood.predictor
+    params = _ordinary_point(logit, sample)
     if predictor.parallel and predictor.n_equations > 2:
         return []  # Only the scale can change the gaps between so many intercepts.
     positions = predictor.split(np.arange(predictor.size))

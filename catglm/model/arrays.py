@@ -11,7 +11,7 @@ from catglm.formula.new_data import array_frame
 from catglm.formula.parser import Expression, Term
 from catglm.formula.sample import Sample
 from catglm.formula.scope import Scope
-from catglm.messages import check_choice
+from catglm.messages import as_list, check_choice
 from catglm.model.building import DataOptions, ModelOptions, Reader, specify
 from catglm.model.specification import Specification
 
@@ -33,7 +33,7 @@ def _effects_by_name(effects: dict[str, Any], columns: list[str]) -> dict[str, s
     by_position: dict[Any, str] = dict(enumerate(columns))
     effect_of: dict[str, str] = {}
     for effect, chosen in effects.items():
-        for column in [chosen] if isinstance(chosen, str | int) else chosen:
+        for column in as_list(chosen):
             name = by_position.get(column, str(column))
             check_choice(f"{effect} column", name, columns)
             if effect_of.setdefault(name, effect) != effect:
@@ -51,7 +51,8 @@ def build_from_arrays(
     options: ModelOptions,
 ) -> tuple[Specification, Sample]:
     """Read a model whose `scope` is open on exog. `effects` lists the columns of each wrapper."""
-    columns, responses = scope.column_names(), _response_vectors(endog)
+    columns = scope.column_names()
+    responses = _response_vectors(endog)
     if clash := set(responses) & set(columns):
         raise ValueError(f"endog and a column of exog are both named {clash.pop()!r}. Rename one.")
     for name, values in responses.items():

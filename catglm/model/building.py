@@ -66,6 +66,13 @@ class DataOptions:
                 " sampled unit its own row."
             )
 
+    @property
+    def weighting(self) -> str | None:
+        """The kind of weights, if there are any."""
+        if self.freq_weights is not None:
+            return "frequency"
+        return None if self.sampling_weights is None else "sampling"
+
 
 def option_names(kind: Any) -> list[str]:
     """List the keywords that an options class takes."""
@@ -112,15 +119,8 @@ class Reader:
         self.response = [Program.compile(expression, scope) for expression in response]
         self.programs: dict[str, Program] = {}
         self.offsets: list[str] = []
-        weighting = (
-            "frequency"
-            if options.freq_weights is not None
-            else "sampling"
-            if options.sampling_weights is not None
-            else None
-        )
         self._keys = {
-            "weighting": weighting,
+            "weighting": options.weighting,
             "weights": (
                 scope.option("freq_weights", options.freq_weights)
                 or scope.option("sampling_weights", options.sampling_weights)

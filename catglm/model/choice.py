@@ -56,7 +56,8 @@ class _LongData(NamedTuple):
     def cleaned(self, layout: ChoiceLayout, gatherer: Gatherer, names: list[str]) -> Cleaned:
         """Return the complete cases, each with the alternative that it chose."""
         any_missing(self.missing, len(self.table), gatherer.missing)
-        complete, program = np.flatnonzero(~self.cases.incomplete), gatherer.response[0]
+        complete = np.flatnonzero(~self.cases.incomplete)
+        program = gatherer.response[0]
         codes = np.zeros(len(self.cases.labels), np.intp)
         if len(complete):
             cases = self.cases.take(complete)
@@ -80,6 +81,9 @@ class ChoiceSpecification(Specification):
     """A specification whose tables have a row for each case, as `layout` describes."""
 
     layout: ChoiceLayout
+
+    verb = "choice_glm"
+    unit = "Cases"
 
     def varies(self, regressor: Regressor) -> bool:
         """Tell whether a regressor differs between the alternatives of a case."""
@@ -118,10 +122,8 @@ class ChoiceSpecification(Specification):
 
     def read(self, scope: Scope) -> NewRows:
         table, _, cases = self._read_long(scope)
-        complete, wide = (
-            np.flatnonzero(~cases.incomplete),
-            self.layout.widen(table, cases, self._long_names),
-        )
+        complete = np.flatnonzero(~cases.incomplete)
+        wide = self.layout.widen(table, cases, self._long_names)
         return NewRows(wide.take(complete), cases.labels, complete)
 
     def observe(self, data: Any, offset: Any = None) -> Observations:
@@ -132,7 +134,8 @@ class ChoiceSpecification(Specification):
         )
 
     def rows(self, table: Table, codes: Array | None = None, weights: Array | None = None) -> Rows:
-        rows, count = super().rows(table, codes, weights), len(self.layout.alternatives)
+        rows = super().rows(table, codes, weights)
+        count = len(self.layout.alternatives)
         order = match_labels(self.equations, self.layout.alternatives)
         available = np.asarray(table.columns[AVAILABLE]).T[order]
         if not available[-1].all() and (
@@ -150,10 +153,8 @@ class ChoiceSpecification(Specification):
 
         def attributes_of(block: Table) -> Array:
             long = self.layout.lengthen(block, self.encoder.variables(self.attributes))
-            values, own = (
-                against_reference(self.encoder.encode(long, self.attributes)),
-                np.eye(len(order) - 1)[:, :, None],
-            )
+            values = against_reference(self.encoder.encode(long, self.attributes))
+            own = np.eye(len(order) - 1)[:, :, None]
             return np.concatenate(
                 [
                     own * a if r.effect == "local" else a[None]
@@ -161,20 +162,12 @@ class ChoiceSpecification(Specification):
                 ]
             )
 
-        attributes, offset = (
-            (
-                by_blocks(attributes_of, table, count * len(self.attributes))
-                if self.attributes
-                else None
-            ),
-            None,
-        )
+        attributes = offset = None
+        if self.attributes:
+            attributes = by_blocks(attributes_of, table, count * len(self.attributes))
         if self.offset in self.layout.varying:
-            offset = against_reference(
-                numbers(self.layout.lengthen(table, [self.offset]).columns[self.offset], "offset")[
-                    None
-                ]
-            )[0]
+            column = self.layout.lengthen(table, [self.offset]).columns[self.offset]
+            offset = against_reference(numbers(column, "offset")[None])[0]
         elif rows.offset is not None:
             offset = numbers(rows.offset, "offset")
         return replace(
@@ -185,7 +178,8 @@ class ChoiceSpecification(Specification):
         )
 
     def applies(self, table: Table) -> dict[str, Array]:
-        available, layout = np.asarray(table.columns[AVAILABLE]).T, self.layout
+        available = np.asarray(table.columns[AVAILABLE]).T
+        layout = self.layout
         return {
             key: mask
             for name in layout.varying
@@ -201,6 +195,14 @@ class ChoiceSpecification(Specification):
         if alternative == self.equations[-1]:
             return [shift._replace(factor=-shift.factor) for shift in shifts]
         return [shift for shift in shifts if self.equations[shift.intercept] == alternative]
+
+    def remarks(self) -> list[str]:
+        if isinstance(self.cdf, Logistic):
+            return []
+        return [
+            f"With a cdf other than the logistic, the reference ({self.equations[-1]!r}) is part of"
+            " the model: another reference gives another fit."
+        ]
 
     def arguments(self) -> dict[str, Any]:
         arguments = {name: value for name, value in super().arguments().items() if name != "ratio"}
@@ -235,8 +237,9 @@ def build_choice(
             "The left side of a choice formula is one column that marks the chosen row."
         )
     plan = reader.plan(formula, replace(options, ratio="reference"))
-    keys = [str(scope.option(*option)) for option in (("case", case), ("alternative", alternative))]
-    long, alternatives = _LongData.read(scope, *keys, None)  # type: ignore[call-arg,arg-type]
+    case = str(scope.option("case", case))
+    alternative = str(scope.option("alternative", alternative))
+    long, alternatives = _LongData.read(scope, case, alternative, None)
     names = list(
         dict.fromkeys(name for program in reader.programs.values() for name in program.variables)
     )
@@ -246,15 +249,13 @@ def build_choice(
         for name in used
         if (long.cases.varies(long.table.columns[name]) & ~long.cases.incomplete).any()
     )
-    layout, gatherer = ChoiceLayout(keys[0], keys[1], alternatives, varying), reader.gatherer()
-    part = long.cleaned(layout, gatherer, used)
-    sample: Sample = gatherer.settle([gatherer.glance(part)])[2](part)
+    layout = ChoiceLayout(case, alternative, alternatives, varying)
+    gatherer = reader.gatherer()
+    sample: Sample = gatherer.whole(long.cleaned(layout, gatherer, used))
 
     def offered(rows: Observations) -> Table:
-        table, available = (
-            layout.lengthen(rows.table, names),
-            np.asarray(rows.table.columns[AVAILABLE]).T,
-        )
+        table = layout.lengthen(rows.table, names)
+        available = np.asarray(rows.table.columns[AVAILABLE]).T
         return table if available.all() else table.take(np.flatnonzero(available))
 
     encoder, sample = learn_encoder(reader.programs, sample, offered)

@@ -179,7 +179,8 @@ def write_sample(sample: Sample, with_rows: bool) -> State:
 
 def read_sample(state: State) -> Sample:
     """Rebuild a sample."""
-    response, provenance = Response(**state["response"]), Provenance(**state["provenance"])
+    response = Response(**state["response"])
+    provenance = Provenance(**state["provenance"])
     if "rows" not in state:
         return RemovedSample(response, provenance, Totals(**state["totals"]))
     columns = {

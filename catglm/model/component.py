@@ -47,7 +47,8 @@ class ComponentResults(CatGLMResults):
         start: Any = None,
         **options: Any,
     ) -> Any:
-        model, origin = self.model if sample is None else self.model.on(sample), start or self
+        model = self.model if sample is None else self.model.on(sample)
+        origin = start or self
         if changes:
             model = model.checked_on(model.specification.revised(changes), model.sample)
         params = model.specification.start_from(origin.specification, origin.estimate.params)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from catglm.inference.protocol import SLOPES
 from catglm.model.specification import Specification
 
 # By ratio, cdf and design; None matches any design.
@@ -51,27 +50,14 @@ _MEANINGS = {
 }
 
 
-def design_name(specification: Specification) -> str:
-    """Name the effects that the model has."""
-    effects = {regressor.effect for regressor in specification.active}
-    return (
-        " + ".join(effect for effect in (*SLOPES, "scale") if effect in effects)
-        or "intercepts only"
-    )
-
-
 def triplet(specification: Specification) -> str:
     """Write (ratio, cdf, design)."""
-    return f"({specification.ratio.name}, {specification.cdf.name}, {design_name(specification)})"
+    return f"({', '.join(specification.outline())})"
 
 
 def classical_name(specification: Specification) -> str | None:
     """Return the model's usual name, if it has one."""
-    ratio, cdf, design = (
-        specification.ratio.name,
-        specification.cdf.name,
-        design_name(specification),
-    )
+    ratio, cdf, design = specification.outline()
     if "scale" in design:
         return "location-scale model"
     if specification.attributes:
@@ -91,36 +77,37 @@ def category_order(specification: Specification) -> str:
     return f"{', '.join(labels)} (reference: {specification.equations[-1]})"
 
 
-def equation(specification: Specification) -> str:
-    """Write the fitted equation, with each term's name standing for its columns."""
-    attributes, sign = (
-        set(specification.attributes),
-        " + " if specification.sign == "plus" else " - ",
-    )
-    parts = []
-    for effect, symbol in (
-        ("global", "b"),
-        ("local", "b_j"),
-        ("stereotype", "phi_j b"),
-        ("scale", "g"),
-    ):
-        names = dict.fromkeys(
-            ":".join(r.term) + "_j" * (r in attributes)
+def _product(specification: Specification, symbol: str, effect: str) -> str:
+    """Write coefficients times the terms that have one effect, or nothing if none has."""
+    attributes = set(specification.attributes)
+    names = list(
+        dict.fromkeys(
+            ":".join(r.term) + ("_j" if r in attributes else "")
             for r in specification.active
             if r.effect == effect
         )
-        shown = ", ".join(list(names)[:6]) + ", ..." * (len(names) > 6)
-        parts.append(f"{symbol}'({shown})" if names else "")
-    eta = sign.join(filter(None, ["alpha_j", *parts[:3], "offset" * bool(specification.offset)]))
-    eta = f"({eta}) / exp({parts[3]})" if parts[3] else eta
-    text = (
-        f"{_RATIOS[specification.ratio.name].format(last=specification.equations[-1])} = F({eta})"
     )
-    return (
-        text
-        + f", where x_j is the value for j less that for {specification.equations[-1]}"
-        * bool(attributes)
-    )
+    shown = names if len(names) <= 6 else [*names[:6], "..."]
+    return f"{symbol}'({', '.join(shown)})" if names else ""
+
+
+def equation(specification: Specification) -> str:
+    """Write the fitted equation, with each term's name standing for its columns."""
+    parts = [
+        "alpha_j",
+        _product(specification, "b", "global"),
+        _product(specification, "b_j", "local"),
+        _product(specification, "phi_j b", "stereotype"),
+        "offset" if specification.offset else "",
+    ]
+    eta = (" + " if specification.sign == "plus" else " - ").join(filter(None, parts))
+    if scale := _product(specification, "g", "scale"):
+        eta = f"({eta}) / exp({scale})"
+    last = specification.equations[-1]
+    text = f"{_RATIOS[specification.ratio.name].format(last=last)} = F({eta})"
+    if specification.attributes:
+        text += f", where x_j is the value for j less that for {last}"
+    return text
 
 
 def meaning(specification: Specification) -> str:

@@ -19,7 +19,8 @@ class Finding(NamedTuple):
 
 def _joined(names: Any, limit: int = 12) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:limit]) + f" and {len(names) - limit:,} more" * (len(names) > limit)
+    shown = ", ".join(names[:limit])
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def _separation(fit: Any) -> str:
@@ -56,7 +57,7 @@ def _of_component(fit: Any) -> Iterator[Finding]:
         yield Finding(
             f"Dropped the aliased columns {_joined(fit.aliased)}: on these rows each is constant,"
             " or adds nothing to what the other columns can fit. Predictions give it a coefficient"
-            " of 0." + levels * bool(absent),
+            " of 0." + (levels if absent else ""),
             AliasingWarning,
         )
     if estimate.diverging.any():

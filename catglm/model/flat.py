@@ -61,7 +61,8 @@ class CatGLM(CategoricalModel):
         self, endog: Any, exog: Any = None, *, local: Any = (), stereotype: Any = (), **options: Any
     ) -> None:
         own, data = sort_options(options, option_names(ModelOptions), option_names(DataOptions))
-        model_options, effects = ModelOptions(**own), {"local": local, "stereotype": stereotype}
+        model_options = ModelOptions(**own)
+        effects = {"local": local, "stereotype": stereotype}
 
         def from_arrays(scope: Scope, data_options: DataOptions) -> CatGLM:
             return self.checked_on(
@@ -241,7 +242,8 @@ class CatGLM(CategoricalModel):
         DataFrame
             J - 1 rows for each observation, and a column for each parameter.
         """
-        specification, predictor = self.specification, self.specification.likelihood.predictor
+        specification = self.specification
+        predictor = self.specification.likelihood.predictor
         if new is None:
             first = self.sample.in_memory("design_matrix").by_row().take(slice(rows))
             shown = NewRows(first.table, first.index)

@@ -150,20 +150,18 @@ def to_plain(value: Any) -> Any:
                 "text": value.isoformat(),
                 "zone": value.tzinfo and str(value.tzinfo),
             }
-        case datetime.date() | datetime.timedelta() | decimal.Decimal():
-            kind = (
-                "date"
-                if isinstance(value, datetime.date)
-                else "decimal"
-                if isinstance(value, decimal.Decimal)
-                else "timedelta"
-            )
-            return {"type": kind, "text": str(value)}
+        case datetime.date():
+            return {"type": "date", "text": str(value)}
+        case datetime.timedelta():
+            return {"type": "timedelta", "text": str(value)}
+        case decimal.Decimal():
+            return {"type": "decimal", "text": str(value)}
     return _reference(value)
 
 
 def _read_index(plain: dict[str, Any]) -> pd.Index:
-    levels, names = from_plain(plain["levels"]), from_plain(plain["names"])
+    levels = from_plain(plain["levels"])
+    names = from_plain(plain["names"])
     return (
         pd.MultiIndex.from_arrays(levels, names=names)
         if len(levels) > 1

@@ -31,7 +31,7 @@ from catglm.inference import (
     term_tests,
     wald,
 )
-from catglm.inference.protocol import FitOptions, ModelTerm, qualified
+from catglm.inference.protocol import FitOptions, ModelTerm, marked, qualified
 from catglm.inference.sandwich import sandwich
 from catglm.messages import warn
 from catglm.model import saving, summary
@@ -211,7 +211,7 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
     def aliased(self) -> list[str]:
         """The columns that were dropped because others determine them."""
         return [
-            qualified(node, "scale." * (r.effect == "scale") + r.name)
+            qualified(node, marked(r.effect, r.name))
             for node, part in self.components.items()
             for r in part.specification.aliased
         ]

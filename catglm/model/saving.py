@@ -57,7 +57,8 @@ def restore(state: State) -> Any:
             f"This fit was saved in format {state['format']}, by a newer catglm than this one"
             f" (format {FORMAT}). Upgrade catglm."
         )
-    codec, content = CODECS[state["kind"]], from_plain(state["content"])
+    codec = CODECS[state["kind"]]
+    content = from_plain(state["content"])
     model = codec.read_model(content["model"])
     return model if content["fit"] is None else codec.read_fit(model, content["fit"])
 

@@ -22,9 +22,9 @@ from catglm.formula import limits
 from catglm.formula.columns import Table
 from catglm.formula.encoder import Regressor
 from catglm.formula.sample import Observations, Sample
-from catglm.inference.protocol import SLOPES, ModelTerm, Parameter, Shift
+from catglm.inference.protocol import SLOPES, ModelTerm, Parameter, Shift, marked
 from catglm.messages import listing
-from catglm.model.structure import BaseStructure, View
+from catglm.model.structure import BaseStructure, Outline, View
 
 _COLUMN_ORDER = ("local", "stereotype", "global", "scale")
 
@@ -119,7 +119,8 @@ class Specification(BaseStructure):
     @cached_property
     def likelihood(self) -> Likelihood:
         """The likelihood in the public parameters."""
-        q, count = len(self.response.categories) - 1, Counter(r.effect for r in self.columns)
+        q = len(self.response.categories) - 1
+        count = Counter(r.effect for r in self.columns)
         predictor = Predictor(
             q,
             n_local=count["local"],
@@ -141,7 +142,7 @@ class Specification(BaseStructure):
         def slopes(regressors: Sequence[Regressor], effect: str | None = None) -> list[Parameter]:
             return [
                 Parameter(
-                    "scale." * (r.effect == "scale") + r.name + suffix,
+                    marked(r.effect, r.name) + suffix,
                     r.effect,
                     r.term,
                     r.name,
@@ -188,16 +189,14 @@ class Specification(BaseStructure):
 
     def check_size(self, sample: Sample) -> None:
         """Refuse a model that is too large to be meant, before anything is allocated for it."""
-        predictor, count = self.likelihood.predictor, len(self.response.categories)
+        predictor = self.likelihood.predictor
+        count = len(self.response.categories)
         quadratic = not (predictor.parallel and self.ratio.concave)
         banded = not quadratic and predictor.constraint is None
-        most = (
-            limits.CATEGORIES_QUADRATIC
-            if quadratic
-            else limits.CATEGORIES
-            if banded and self.ratio.paired
-            else limits.CATEGORIES_LINEAR
-        )
+        if quadratic:
+            most = limits.CATEGORIES_QUADRATIC
+        else:
+            most = limits.CATEGORIES if banded and self.ratio.paired else limits.CATEGORIES_LINEAR
         size = max(sample.totals.n_observations, sample.nobs)
         if count > most or (
             count > max(50, size / 2) and not (predictor.parallel and self.ratio.ordinal)
@@ -275,7 +274,8 @@ class Specification(BaseStructure):
         using = [r for r in self.active if variable in self.encoder.variables([r])]
         if not using:
             return []
-        regressor, factor = using[0], self.encoder.factors[using[0].parts[0].factor]
+        regressor = using[0]
+        factor = self.encoder.factors[using[0].parts[0].factor]
         bare = len(using) == 1 and len(regressor.parts) == 1 and factor.program.source is None
         if (
             not bare
@@ -325,6 +325,11 @@ class Specification(BaseStructure):
             )
             used.add(parameter.column if spread else parameter.name)
         return np.array(start) if used.issuperset(known) else None
+
+    def outline(self) -> Outline:
+        effects = {regressor.effect for regressor in self.active}
+        design = " + ".join(effect for effect in (*SLOPES, "scale") if effect in effects)
+        return Outline(self.ratio.name, self.cdf.name, design or "intercepts only")
 
     def arguments(self) -> dict[str, Any]:
         right, scale = spell_terms(self.terms)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from catglm.inference import (
-    goodness,
-    wald,
-)
+from catglm.inference import goodness, wald
 from catglm.inference.likelihood_ratio import lr_test
-from catglm.inference.protocol import likelihood_obstacle
+from catglm.inference.protocol import is_penalized, likelihood_obstacle
 
 
 class FitStatistics:
@@ -44,8 +41,7 @@ class FitStatistics:
     @property
     def has_criteria(self: Any) -> bool:
         """Whether AIC, BIC and `llr` apply: not under sampling weights or a penalty."""
-        penalized = any(part.options.penalty for part in self.components.values())
-        return not penalized and self.sample.provenance.weighting != "sampling"
+        return not is_penalized(self) and self.sample.provenance.weighting != "sampling"
 
     def _maximum(self: Any, what: str) -> float:
         if not self.has_criteria:

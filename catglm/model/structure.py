@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,14 @@ from catglm.messages import check_choice
 View = tuple[pd.Index, Callable[[Array, Table], Array]]
 
 
+class Outline(NamedTuple):
+    """A model in three words."""
+
+    ratio: str
+    cdf: str
+    design: str
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BaseStructure(ABC):
     """The shared part of the `Structure` protocol.
@@ -52,6 +60,10 @@ class BaseStructure(ABC):
     encoder: Encoder
     gatherer: Gatherer
     array_columns: tuple[str, ...] | None = None
+
+    # The function that fits this kind of model, and what its observations are called.
+    verb: ClassVar[str] = "catglm"
+    unit: ClassVar[str] = "Rows"
 
     @property
     @abstractmethod
@@ -94,6 +106,14 @@ class BaseStructure(ABC):
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
         """Return the formula and the options that give this model."""
+
+    @abstractmethod
+    def outline(self) -> Outline:
+        """Name the ratio, the cdf and the design."""
+
+    def remarks(self) -> list[str]:
+        """Return what a summary should say about this kind of model."""
+        return []
 
     def applies(self, table: Table) -> dict[str, Array]:
         return {}

@@ -27,29 +27,25 @@ _MOST_INTERCEPTS = 30
 
 def _model_facts(fit: Any) -> list[list[str]]:
     specification = fit.specification
-    name, thresholds = (
-        description.classical_name(specification),
-        specification.likelihood.predictor.thresholds,
-    )
+    model = description.triplet(specification)
+    if name := description.classical_name(specification):
+        model += f": {name}"
+    if (thresholds := specification.likelihood.predictor.thresholds) != "flexible":
+        model += f", with {thresholds} thresholds"
     return [
-        [
-            "Model",
-            description.triplet(specification)
-            + f": {name}" * bool(name)
-            + f", with {thresholds} thresholds" * (thresholds != "flexible"),
-        ],
+        ["Model", model],
         ["Categories", description.category_order(specification)],
         ["Equation", description.equation(specification)],
     ]
 
 
 def _row_facts(fit: Any) -> list[list[str]]:
-    provenance, unit = fit.sample.provenance, "Cases" if fit.model.kind == "choice" else "Rows"
+    provenance = fit.sample.provenance
     text = f"{fit.sample.totals.n_rows:,} used, {provenance.n_missing:,} dropped for missing values"
     if provenance.n_zero_weight:
         text += f", {provenance.n_zero_weight:,} for zero weight"
     weights = {"frequency": f"; {fit.nobs:,.10g} observations", "sampling": "; sampling weights"}
-    return [[unit, text + weights.get(provenance.weighting, "")]]
+    return [[fit.specification.unit, text + weights.get(provenance.weighting, "")]]
 
 
 def _null_test(fit: Any) -> list[list[str]]:
@@ -90,13 +86,9 @@ def _fit_facts(fit: Any) -> list[list[str]]:
         "HC0": "sandwich (HC0)",
         "cluster": "sandwich, clustered",
     }
-    status = (
-        f"yes, in {estimate.iterations} iterations"
-        if fit.converged
-        else "no: separated"
-        if fit.diverging
-        else "no"
-    )
+    status = "no: separated" if fit.diverging else "no"
+    if fit.converged:
+        status = f"yes, in {estimate.iterations} iterations"
     return [
         *facts,
         *_null_test(fit),
@@ -106,19 +98,15 @@ def _fit_facts(fit: Any) -> list[list[str]]:
 
 
 def _coefficients(fit: Any, alpha: float) -> list[list[str]]:
-    table, effects = (
-        fit.summary_frame(alpha),
-        np.array([p.effect for p in fit.specification.parameters]),
-    )
+    table = fit.summary_frame(alpha)
+    effects = np.array([p.effect for p in fit.specification.parameters])
     table.loc[fit.estimate.at_limit, "estimate"] = np.inf
     rows = [estimate_header(alpha)]
     for effect, heading in _GROUPS.items():
         part = table[effects == effect]
         if effect == "intercept" and len(part) > _MOST_INTERCEPTS:
-            heading, part = (
-                f"{heading} (the first and last 3 of {len(part):,}; see summary_frame())",
-                part.iloc[[0, 1, 2, -3, -2, -1]],
-            )
+            heading = f"{heading} (the first and last 3 of {len(part):,}; see summary_frame())"
+            part = part.iloc[[0, 1, 2, -3, -2, -1]]
         rows += [[heading], *estimate_rows(part)] if len(part) else []
     if (
         0 < fit.likelihood.predictor.n_equations <= _MOST_INTERCEPTS
@@ -131,17 +119,10 @@ def _coefficients(fit: Any, alpha: float) -> list[list[str]]:
 def _component_notes(fit: Any, alpha: float) -> list[list[str]]:
     notes = [description.meaning(fit.specification)] if fit.specification.active else []
     if fit.likelihood.predictor.n_shape and not fit.estimate.at_limit.any():
-        notes.append(
-            "Student's df is {:.3g} ({:g}% interval {:.3g} to {:.3g}).".format(
-                *np.insert(fit.student_df(alpha).to_numpy(), 1, 100 * (1 - alpha))
-            )
-        )
-    if fit.model.kind == "choice" and fit.likelihood.cdf.name != "logistic":
-        notes.append(
-            f"With a cdf other than the logistic, the reference ({fit.equations[-1]!r}) is part of"
-            " the model: another reference gives another fit."
-        )
-    return [[note] for note in notes]
+        df, lower, upper = fit.student_df(alpha)
+        interval = f"{100 * (1 - alpha):g}% interval {lower:.3g} to {upper:.3g}"
+        notes.append(f"Student's df is {df:.3g} ({interval}).")
+    return [[note] for note in notes + fit.specification.remarks()]
 
 
 def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
@@ -158,7 +139,8 @@ def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
     Report
         It prints as text, displays as HTML, and has `as_latex()`, `as_csv()` and `tables`.
     """
-    single, name = fit.components.get(None), fit.specification.response.name
+    single = fit.components.get(None)
+    name = fit.specification.response.name
     facts = [
         ["Response", name],
         *(_model_facts(single) if single else []),
@@ -236,4 +218,4 @@ def call(fit: Any) -> str:
     )
     for vector in ("freq_weights", "sampling_weights", "offset", "groups", "strata"):
         text = text.replace(f"'({vector})'", vector)
-    return f"{'choice_glm' if fit.model.kind == 'choice' else 'catglm'}({text})"
+    return f"{specification.verb}({text})"

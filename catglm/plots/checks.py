@@ -55,11 +55,9 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     -------
     matplotlib.axes.Axes
     """
-    table, ax, response = (
-        data.calibration(fit, new, bins=bins),
-        axes(ax),
-        fit.specification.response,
-    )
+    table = data.calibration(fit, new, bins=bins)
+    ax = axes(ax)
+    response = fit.specification.response
     palette = colors(len(response.categories), response.has_order)
     for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
         ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)
@@ -84,13 +82,16 @@ def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any =
     -------
     matplotlib.axes.Axes
     """
-    table, ax = data.residuals(fit, variable, seed=seed), axes(ax)
+    table = data.residuals(fit, variable, seed=seed)
+    ax = axes(ax)
     values, jitter = table["value"], 0.0
     if values.dtype.kind not in "if":
         values, labels = pd.factorize(values, sort=True)
         jitter = 0.15
         ax.set_xticks(range(len(labels)), [text(label) for label in labels])
-    x, y, rng = np.asarray(values, float), table["residual"].to_numpy(), np.random.default_rng(0)
+    x = np.asarray(values, float)
+    y = table["residual"].to_numpy()
+    rng = np.random.default_rng(0)
     shown = rng.permutation(len(x))[:_MOST_POINTS]
     ax.scatter(
         x[shown] + jitter * rng.uniform(-1, 1, len(shown)),
@@ -130,7 +131,8 @@ def comparison(table: Any, *, top: int = 20, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     shown = data.comparison(table, top=top)
-    ax, y = axes(ax, 1.2 + 0.24 * len(shown)), np.arange(len(shown))
+    ax = axes(ax, 1.2 + 0.24 * len(shown))
+    y = np.arange(len(shown))
     ax.hlines(y, 0, shown["delta"], color="0.8")
     ax.plot(shown["delta"], y, "o", color=DISTINCT[0])
     ax.set_yticks(y, [text(label) for label in shown.index])

@@ -58,11 +58,9 @@ def latent(fit: Any, new: Any = None) -> pd.DataFrame:
         raise ValueError(f"Give between 1 and 12 complete rows to draw, not {len(table):,}.")
     crossed = np.isnan(warn_of_crossing(specification.probabilities(params, table))[0])
     eta, design = fit.likelihood.eta(params, specification.rows(table))
-    predictor, cdf, spreads = (
-        fit.likelihood.predictor,
-        fit.likelihood.cdf_at(params),
-        1 / design.local[0],
-    )
+    predictor = fit.likelihood.predictor
+    cdf = fit.likelihood.cdf_at(params)
+    spreads = 1 / design.local[0]
     centers = predictor.intercepts(predictor.split(params)).mean() - spreads * eta.mean(axis=0)
     shown = {name: as_series(table.columns[name]) for name in list(specification.variables)[:4]}
     low, high = cdf.quantile(np.array([0.002, 0.998] if cdf.log_concave else [0.03, 0.97]))
@@ -105,7 +103,8 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.Dat
     cells = cells_of(
         fit, fit.sample.in_memory("This plot") if new is None else fit.specification.observe(new)
     )
-    usable, parts = ~np.isnan(warn_of_crossing(cells.probabilities)[0]), []
+    usable = ~np.isnan(warn_of_crossing(cells.probabilities)[0])
+    parts = []
     weights = cells.rows.unit_weights()[usable]
     bins = bins or int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10))
     for category, observed, predicted in zip(
@@ -126,7 +125,8 @@ def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0) -> pd.Dat
 
     Weighted rows are resampled by their weights, so that every point counts the same.
     """
-    rows, rng = fit.sample.in_memory("This plot"), np.random.default_rng(seed)
+    rows = fit.sample.in_memory("This plot")
+    rng = np.random.default_rng(seed)
     if rows.weights is not None:
         size = int(np.clip(fit.nobs, len(rows), max(len(rows), 20_000)))
         rows = rows.take(

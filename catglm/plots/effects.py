@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.inference.protocol import qualified
+from catglm.inference.protocol import marked, qualified
 from catglm.inference.scenarios import describe_variable, fitted_population
 from catglm.plots import data
 from catglm.plots.style import DISTINCT, GUIDE, axes, colors, legend, text
@@ -32,22 +32,21 @@ def probabilities(
     -------
     matplotlib.axes.Axes
     """
-    which, response = options.get("which", "prob"), fit.specification.response
+    which = options.get("which", "prob")
+    response = fit.specification.response
     if stacked and which != "prob":
         raise ValueError("Only which='prob' can be stacked.")
-    table, ax = data.probabilities(fit, variable, **options), axes(ax)
-    values, labels = table["value"].unique(), list(table["category"].unique())
+    table = data.probabilities(fit, variable, **options)
+    ax = axes(ax)
+    values = table["value"].unique()
+    labels = list(table["category"].unique())
     estimate, lower, upper = (
         table[name].to_numpy().reshape(len(values), -1).T for name in ("estimate", "lower", "upper")
     )
-    palette, smooth = (
-        colors(len(labels), response.has_order),
-        describe_variable(fit, fitted_population(fit, "This plot"), variable).continuous,
-    )
-    x, floors = (
-        np.asarray(values, float) if smooth else np.arange(len(values)),
-        np.cumsum(estimate, axis=0) - estimate,
-    )
+    palette = colors(len(labels), response.has_order)
+    smooth = describe_variable(fit, fitted_population(fit, "This plot"), variable).continuous
+    x = np.asarray(values, float) if smooth else np.arange(len(values))
+    floors = np.cumsum(estimate, axis=0) - estimate
     shifts = np.linspace(-0.3, 0.3, len(labels) + 2)[1:-1]
     for color, y, low, high, floor, shift in zip(palette, estimate, lower, upper, floors, shifts):
         if stacked and smooth:
@@ -96,11 +95,12 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     table = data.coefficients(fit, alpha=alpha)
-    ax, local = axes(ax, 1.6 + 0.24 * len(table)), table["effect"] == "local"
+    ax = axes(ax, 1.6 + 0.24 * len(table))
+    local = table["effect"] == "local"
     labels = list(table["category"][local].unique())
     palette = colors(len(labels), fit.specification.response.has_order)
     names = [
-        qualified(node, "scale." * (effect == "scale") + column)
+        qualified(node, marked(effect, column))
         for node, effect, column in zip(table["node"], table["effect"], table["column"])
     ]
     # Half a row of space sets each column's coefficients apart from the next column's.
@@ -144,7 +144,8 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     table = data.latent(fit, new)
-    ax, palette = axes(ax, 1.8 + 1.1 * table["row"].nunique()), colors(len(fit.equations), True)
+    ax = axes(ax, 1.8 + 1.1 * table["row"].nunique())
+    palette = colors(len(fit.equations), True)
     height = 1.35 * table["density"].max()
     for number, (_, row) in enumerate(table.groupby("row")):
         floor = -number * height
@@ -188,8 +189,11 @@ def tree(fit: Any, *, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     table = data.tree(fit)
-    leaves, end, fresh = table["model"].isna(), table["depth"].max(), ax is None
-    ax, x = axes(ax, 0.8 + 0.7 * leaves.sum()), table["depth"].where(~leaves, end)
+    leaves = table["model"].isna()
+    end = table["depth"].max()
+    fresh = ax is None
+    ax = axes(ax, 0.8 + 0.7 * leaves.sum())
+    x = table["depth"].where(~leaves, end)
     if fresh:
         ax.figure.set_figwidth(max(7.5, 1.9 * (end + 1)))
     for row in table.itertuples():

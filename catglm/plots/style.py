@@ -28,7 +28,7 @@ def axes(ax: Any, height: float = 4.2) -> Any:
 def text(label: Any) -> str:
     """Keep a label from being read as mathematics, or hidden from the legend."""
     escaped = str(label).replace("$", r"\$")
-    return " " * escaped.startswith("_") + escaped
+    return f" {escaped}" if escaped.startswith("_") else escaped
 
 
 def colors(count: int, ordered: bool) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from catglm.formula.parser import parse_response
 from catglm.formula.sample import GROUPS, STRATA, Observations, Provenance
 from catglm.formula.scope import Scope
 from catglm.inference.protocol import FitOptions, ModelTerm
-from catglm.messages import check_choice
+from catglm.messages import as_list, check_choice
 from catglm.model.base import cluster_options
 from catglm.model.building import (
     DataOptions,
@@ -68,13 +68,6 @@ def as_choices(name: str, values: Any) -> list[Any]:
     if not (choices := as_list(values)):
         raise ValueError(f"{name} is empty. Name at least one, or leave it out.")
     return choices
-
-
-def as_list(values: Any) -> list[Any]:
-    """Accept one option where several may be given."""
-    return (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +181,7 @@ class Search:
 
 
 Effects = tuple[str | None, ...]
+FREEDOM = {None: 0, "global": 1, "scale": 1, "stereotype": 2, "local": 3}
 
 
 def with_effects(specification: Specification, effects: Effects) -> Specification:
@@ -197,10 +191,9 @@ def with_effects(specification: Specification, effects: Effects) -> Specificatio
 
 def respects_marginality(terms: list[ModelTerm], effects: Effects, changed: int) -> bool:
     """Tell whether the changed term lies between its margins and its interactions."""
-    freedom = {None: 0, "global": 1, "scale": 1, "stereotype": 2, "local": 3}
-    own, term = freedom[effects[changed]], terms[changed]
+    own, term = FREEDOM[effects[changed]], terms[changed]
     return all(
-        not (term.contains(other) and own > freedom[effect])
-        and not (other.contains(term) and own < freedom[effect])
+        not (term.contains(other) and own > FREEDOM[effect])
+        and not (other.contains(term) and own < FREEDOM[effect])
         for other, effect in zip(terms, effects)
     )

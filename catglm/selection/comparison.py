@@ -19,9 +19,9 @@ from catglm.inference.likelihood_ratio import check_same_rows
 from catglm.inference.prediction import probabilities
 from catglm.inference.progress import progress_bar
 from catglm.inference.sandwich import cluster_numbers
-from catglm.messages import check_choice
-from catglm.model.description import design_name
-from catglm.selection.candidates import Candidate, Search, as_choices, as_list, merged, status_of
+from catglm.messages import as_list, check_choice, check_count
+from catglm.model.structure import Outline
+from catglm.selection.candidates import Candidate, Search, as_choices, merged, status_of
 
 _CRITERIA = ("aic", "bic", "cv")
 
@@ -58,7 +58,8 @@ class Comparison(pd.DataFrame):
 
 def _held_out_weights(rows: Observations, folds: int, seed: Any) -> Array:
     """Share each observation's weight among the folds, (folds, n), keeping clusters together."""
-    rng, weights = np.random.default_rng(seed), rows.unit_weights()
+    rng = np.random.default_rng(seed)
+    weights = rows.unit_weights()
     if GROUPS in rows.table.columns:
         clusters, labels = cluster_numbers(rows)
         fold = rng.permutation(len(labels))[clusters] % folds
@@ -72,12 +73,11 @@ def _held_out_weights(rows: Observations, folds: int, seed: Any) -> Array:
 
 def _cross_validate(fit: Any, held_out: Array) -> float:
     """Return the mean of -log p on held-out rows; infinite if the model fails on some fold."""
-    rows, total = fit.sample.in_memory("Cross-validation"), 0.0
+    rows = fit.sample.in_memory("Cross-validation")
+    total = 0.0
     for weights in held_out:
-        training, testing = (
-            rows.reweighted(rows.codes, rows.unit_weights() - weights),
-            rows.reweighted(rows.codes, weights),
-        )
+        training = rows.reweighted(rows.codes, rows.unit_weights() - weights)
+        testing = rows.reweighted(rows.codes, weights)
         if not training.totals.counts.all():
             raise ValueError(
                 "Some category has no rows left in a training fold. Merge rare categories, or rank"
@@ -94,19 +94,9 @@ def _cross_validate(fit: Any, held_out: Array) -> float:
     return math.inf if math.isnan(total) else total / held_out.sum()
 
 
-def _describe(specification: Any) -> dict[str, str]:
-    if not hasattr(specification, "ratio"):
-        return {"ratio": "tree", "cdf": "by node", "design": str(specification.tree)}
-    return {
-        "ratio": specification.ratio.name,
-        "cdf": specification.cdf.name,
-        "design": design_name(specification),
-    }
-
-
 def _grid(
     search: Search, ratios: Any, cdfs: Any, designs: Any, progress: bool
-) -> dict[str, tuple[dict[str, str], Candidate]]:
+) -> dict[str, tuple[Outline, Candidate]]:
     rows, found = merged(search.sample), {}
     designs = search.plan.options.design or ("global", "local") if designs is None else designs
     grid = list(
@@ -119,8 +109,8 @@ def _grid(
     previous: Any = None
     for ratio, cdf, design in progress_bar(grid, "compare", progress):
         specification = search.specify(ratio=ratio, cdf=cdf, design=design)
-        description = _describe(specification)
-        if (label := ", ".join(description.values())) not in found:
+        description = specification.outline()
+        if (label := ", ".join(description)) not in found:
             near = (
                 previous
                 if previous and previous.likelihood.cdf is cdf and specification.likelihood.concave
@@ -135,7 +125,7 @@ def _grid(
     return found
 
 
-def _existing(fits: Any) -> dict[str, tuple[dict[str, str], Candidate]]:
+def _existing(fits: Any) -> dict[str, tuple[Outline, Candidate]]:
     named = (
         dict(fits)
         if isinstance(fits, Mapping)
@@ -147,7 +137,7 @@ def _existing(fits: Any) -> dict[str, tuple[dict[str, str], Candidate]]:
         check_same_rows(first, second)
     # Copies, so that marking the best as selected leaves the user's own fit alone.
     return {
-        label: (_describe(fit.specification), Candidate(copy.copy(fit), status_of(fit), 0.0))
+        label: (fit.specification.outline(), Candidate(copy.copy(fit), status_of(fit), 0.0))
         for label, fit in named.items()
     }
 
@@ -191,8 +181,7 @@ def compare(
         unconverged and failed models come last. `.fits[label]` and `.best` give the fits.
     """
     check_choice("criterion", criterion, _CRITERIA)
-    if not isinstance(folds, int) or folds < 2:
-        raise ValueError(f"folds must be a whole number, 2 or more, not {folds!r}.")
+    check_count("folds", folds, 2)
     if isinstance(formula, str):
         scope = open_scope(data, caller_names(eval_env))
         cdfs = options.get("cdf") if cdfs is None else cdfs
@@ -219,7 +208,7 @@ def compare(
         held_out = _held_out_weights(rows, folds, seed)
     for label, (description, (fit, status, _)) in progress_bar(found.items(), "compare", progress):
         record = records[label] = {
-            **description,
+            **description._asdict(),
             **dict.fromkeys(["llf", "n_params", "aic", "bic", criterion], math.nan),
             "status": status,
         }
@@ -239,8 +228,6 @@ def compare(
     scores = table[criterion].where(table["status"].isin(["ok", "boundary"]))
     table.insert(len(table.columns) - 1, "delta", scores - scores.min())
     ranked = Comparison(table.iloc[np.argsort(scores.round(8).to_numpy(), kind="stable")])
-    ranked.fits, ranked.criterion = (
-        {label: found[label][1].fit for label in ranked.index},
-        criterion,
-    )
+    ranked.fits = {label: found[label][1].fit for label in ranked.index}
+    ranked.criterion = criterion
     return ranked

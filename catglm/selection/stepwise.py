@@ -12,19 +12,17 @@ from catglm.formula.parser import parse
 from catglm.formula.scope import caller_names, open_scope
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import ModelTerm
-from catglm.messages import check_choice
+from catglm.messages import as_list, check_choice
 from catglm.model.specification import spell_terms
 from catglm.selection.candidates import (
+    FREEDOM,
     Candidate,
     Effects,
     Search,
-    as_list,
     merged,
     respects_marginality,
     with_effects,
 )
-
-_LADDER = (None, "global", "stereotype", "local")
 
 
 def neighbors(
@@ -36,24 +34,14 @@ def neighbors(
 ) -> Iterator[tuple[int, Effects]]:
     """Yield each term that can move, with the effects after its move."""
     for position, (term, current) in enumerate(zip(terms, effects)):
-        options = (
-            (None, "scale")
-            if term.effect == "scale"
-            else (None, "global", "local")[: 2 + allow_local]
-        )
-        for effect in () if position in pinned else options:
-            grows = (
-                effect is not None
-                and (current is None or _LADDER.index(effect) > _LADDER.index(current))
-                if effect != current
-                else None
-            )
+        if position in pinned:
+            continue
+        slopes = ("global", "local") if allow_local else ("global",)
+        for effect in (None, "scale") if term.effect == "scale" else (None, *slopes):
+            way = "forward" if FREEDOM[effect] > FREEDOM[current] else "backward"
             moved = (*effects[:position], effect, *effects[position + 1 :])
-            if (
-                grows is not None
-                and direction in ("both", "forward" if grows else "backward")
-                and respects_marginality(terms, moved, position)
-            ):
+            allowed = effect != current and direction in ("both", way)
+            if allowed and respects_marginality(terms, moved, position):
                 yield position, moved
 
 
@@ -65,7 +53,7 @@ def descend(
     """Yield the start, and then each best neighbor for as long as that is an improvement."""
 
     def size(effects: Effects) -> int:
-        return sum(_LADDER.index(effect) if effect in _LADDER else 1 for effect in effects)
+        return sum(FREEDOM[effect] for effect in effects)
 
     current, seen = start, {start}
     while True:
@@ -155,7 +143,8 @@ def stepwise(
         if search_scale and term._replace(effect="scale") not in given.terms
     }
     widest = given.revised(extra)
-    terms, pinned = widest.terms, _pinned(keep, widest.terms)
+    terms = widest.terms
+    pinned = _pinned(keep, widest.terms)
     needed = [
         any(i == position or terms[i].contains(term) for i in pinned)
         for position, term in enumerate(terms)
@@ -191,7 +180,7 @@ def stepwise(
         return (
             step,
             move,
-            right + f", scale={scale}" * bool(scale),
+            f"{right}, scale={scale}" if scale else right,
             llf,
             size,
             search.cost * size - 2 * llf,

@@ -27,10 +27,10 @@ Group = tuple[int, ...]
 _WITHIN_REACH = 6.0
 
 
-def _runs(group: Group, most_cuts: int) -> Iterator[Split]:
-    """Yield the splits into runs that have few cuts, and the split into single categories."""
+def _runs(group: Group) -> Iterator[Split]:
+    """Yield every split into runs of adjacent categories."""
     gaps = range(1, len(group))
-    for count in sorted({*range(1, min(most_cuts, len(gaps)) + 1), len(gaps)}):
+    for count in gaps:
         for cuts in itertools.combinations(gaps, count):
             yield tuple(group[a:b] for a, b in itertools.pairwise((0, *cuts, len(group))))
 
@@ -48,7 +48,8 @@ def _set_partitions(group: Group) -> Iterator[Split]:
 def _dendrogram_splits(search: Search, ordered: bool) -> Callable[[Group], Iterator[Split]]:
     """Cluster the categories by their mean covariates; a split is a level of that dendrogram."""
     rows = merged(search.sample)
-    x, weights = search.specify(ratio="reference").encode(rows).x, rows.unit_weights()
+    x = search.specify(ratio="reference").encode(rows).x
+    weights = rows.unit_weights()
     x = x - (x @ weights / weights.sum())[:, None]
     whitened = np.linalg.pinv(x * np.sqrt(weights), rcond=1e-10).T * np.sqrt(weights)
     sizes = rows.totals.counts
@@ -108,7 +109,7 @@ def _family(search: Search, ordered: bool, budget: int) -> tuple[str, dict[Group
                 waiting += split
         return family
 
-    if ordered and (family := closure(lambda group: _runs(group, len(group)), budget)):
+    if ordered and (family := closure(_runs, budget)):
         return "all order-preserving trees", family
     if not ordered and len(everything) < 20 and (family := closure(_set_partitions, budget)):
         return "all trees", family
@@ -158,7 +159,8 @@ class _Chart:
 
     def solve(self) -> list[Split]:
         """Spend effort on the splits that could matter, until the best tree is confirmed."""
-        everything, due = max(self.family, key=len), list(self.nodes)
+        everything = max(self.family, key=len)
+        due = list(self.nodes)
         while due:
             for split in due:
                 self.nodes[split].advance()
@@ -178,7 +180,8 @@ class _Chart:
 
 
 def _assemble(search: Search, chart: _Chart, splits: list[Split]) -> Any:
-    response, remaining = search.sample.response, iter(splits)
+    response = search.sample.response
+    remaining = iter(splits)
     positions = {str(category): position for position, category in enumerate(response.categories)}
 
     def subtree(group: Group) -> Tree | str:
@@ -298,7 +301,8 @@ def search_tree(
     if ordered:
         search.sample.response.require_order("ordered=True")
     coverage, family = _family(search, ordered, budget)
-    rows, cdfs = merged(search.sample), search.cdfs(options.get("cdf") if cdfs is None else cdfs)
+    rows = merged(search.sample)
+    cdfs = search.cdfs(options.get("cdf") if cdfs is None else cdfs)
     # The cumulative ratio is the quickest, so it finds a design for the others to start from.
     ratios = sorted(search.ratios(ratios, ordered), key=lambda ratio: ratio != "cumulative")
     if ratios != ["reference"]:

@@ -122,7 +122,8 @@ def build_tree(
     data_options: DataOptions,
 ) -> TreeModel:
     """Read a tree model, dropping incomplete rows once for all its nodes."""
-    tree, nodes = (tree if isinstance(tree, Tree) else Tree.parse(tree)).named(), nodes or {}
+    tree = (tree if isinstance(tree, Tree) else Tree.parse(tree)).named()
+    nodes = nodes or {}
     if not isinstance(nodes, Mapping) or not all(
         isinstance(own, Mapping) for own in nodes.values()
     ):
@@ -132,7 +133,9 @@ def build_tree(
         )
     for name in nodes:
         check_choice("node", name, tree.nodes)
-    reader, plans, node_options = Reader(parse_response(formula), scope, data_options), {}, {}
+    reader = Reader(parse_response(formula), scope, data_options)
+    plans = {}
+    node_options = {}
     for name, node in tree.nodes.items():
         with naming_node(name):
             own = nodes.get(name, {})

@@ -30,7 +30,8 @@ def _write_model(model: TreeModel, with_rows: bool) -> State:
 
 
 def _read_model(state: State) -> TreeModel:
-    shared, sample = codecs.read_shared(state["shared"]), codecs.read_sample(state["sample"])
+    shared = codecs.read_shared(state["shared"])
+    sample = codecs.read_sample(state["sample"])
     nodes = {name: codecs.read_specification(node, shared) for name, node in state["nodes"].items()}
     specification = TreeSpecification(
         response=sample.response,

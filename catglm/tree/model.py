@@ -159,7 +159,8 @@ class TreeResults(CatGLMResults):
         start: Any = None,
         **options: Any,
     ) -> TreeResults:
-        model, fits = self.model.of(self.specification, sample or self.sample), {}
+        model = self.model.of(self.specification, sample or self.sample)
+        fits = {}
         for name, fit in self.fits.items():
             own = {
                 term._replace(node=None): effect

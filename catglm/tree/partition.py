@@ -181,10 +181,8 @@ class Tree:
         children = ", ".join(
             spell(child) if isinstance(child, str) else str(child) for child in self.children
         )
-        name, ratio = (
-            "" if self.name is None else spell(self.name),
-            f"[{self.ratio}]" if self.ratio else "",
-        )
+        name = "" if self.name is None else spell(self.name)
+        ratio = f"[{self.ratio}]" if self.ratio else ""
         return f"{name}{ratio}({children})"
 
     def __repr__(self) -> str:

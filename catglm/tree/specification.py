@@ -17,7 +17,7 @@ from catglm.formula.columns import Table
 from catglm.inference.protocol import ModelTerm, Parameter, Shift, qualified
 from catglm.model.description import triplet
 from catglm.model.specification import Specification
-from catglm.model.structure import BaseStructure, View
+from catglm.model.structure import BaseStructure, Outline, View
 from catglm.tree.partition import Tree
 
 
@@ -181,6 +181,9 @@ class TreeSpecification(BaseStructure):
         return self.tree.draw(
             {name: triplet(node) for name, node in self.nodes.items()}
         ).splitlines()
+
+    def outline(self) -> Outline:
+        return Outline("tree", "by node", str(self.tree))
 
     def arguments(self) -> dict[str, Any]:
         nodes = {

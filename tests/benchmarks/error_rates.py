@@ -12,7 +12,9 @@ from scipy import special
 
 from catglm import catglm
 
-ALPHA, SLOPE, ROOT = np.array([-1.0, 0.0, 1.0]), 0.7, (-1.2, -0.4)
+ALPHA = np.array([-1.0, 0.0, 1.0])
+SLOPE = 0.7
+ROOT = (-1.2, -0.4)
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "cluster"}}
 DESIGNS = {
     "plain": {},
@@ -31,14 +33,16 @@ def true_probabilities(design, x):
 
 
 def draw(design, rng):
-    n, share = 1500 if design == "weighted" else 600, 0.5 * ("cov_type" in DESIGNS[design])
+    n = 1500 if design == "weighted" else 600
+    share = 0.5 * ("cov_type" in DESIGNS[design])
 
     def normal():
         return share**0.5 * rng.normal(size=n // 4).repeat(4) + (1 - share) ** 0.5 * rng.normal(
             size=n
         )
 
-    x, errors = normal(), special.logit(special.ndtr([normal(), normal()]))
+    x = normal()
+    errors = special.logit(special.ndtr([normal(), normal()]))
     y = (errors[0][:, None] > ALPHA + SLOPE * x[:, None]).sum(axis=1)
     if design == "tree":
         y = np.where(errors[1] < ROOT[0] + ROOT[1] * x, -1, y)
@@ -50,7 +54,8 @@ def draw(design, rng):
 
 
 def outcomes(design, rng):
-    rows, node = draw(design, rng), "scale." * (design == "tree")
+    rows = draw(design, rng)
+    node = "scale." * (design == "tree")
     fit = catglm("y ~ x + z", rows, ratio="cumulative", **DESIGNS[design])
     x = rows.x.to_numpy()
     change = true_probabilities(design, x + 1e-4) - true_probabilities(design, x - 1e-4)

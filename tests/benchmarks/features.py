@@ -60,11 +60,9 @@ def round_trip(result):
 
 
 def tools(data):
-    result, smaller, groups = (
-        fit("y ~ .", data),
-        fit("y ~ . - x1", data),
-        np.arange(len(data)) // 10,
-    )
+    result = fit("y ~ .", data)
+    smaller = fit("y ~ . - x1", data)
+    groups = np.arange(len(data)) // 10
     rare = data.assign(x1=(data.y == 1) & (np.arange(len(data)) % 5 == 0))
     nodes = [data.assign(y=data.y.replace({3: 2, 4: 2})), data[data.y.between(2, 4)]]
     return {
@@ -110,10 +108,14 @@ def import_seconds():
 
 
 def others():
-    pain, medium, wide = back_pain(), ordinal(20_000, 8, seed=13), nominal(30_000, 10, 30, seed=14)
-    many, million = ordinal(200_000, 10, 20_000, seed=15), ordinal(1_000_000, 10, seed=16)
+    pain = back_pain()
+    medium = ordinal(20_000, 8, seed=13)
+    wide = nominal(30_000, 10, 30, seed=14)
+    many = ordinal(200_000, 10, 20_000, seed=15)
+    million = ordinal(1_000_000, 10, seed=16)
     million["y"] = np.digitize(million.x1 + million.x2, [-1, 0, 1])
-    quiet, result = {"progress": False}, fit("y ~ .", medium)
+    quiet = {"progress": False}
+    result = fit("y ~ .", medium)
     jobs = {
         "multinomial logit, 30,000 x 10, J = 30": lambda: catglm("y ~ .", wide, ratio="reference"),
         "cumulative, 200,000 x 10, J = 20,000": lambda: fit("y ~ .", many).bse,

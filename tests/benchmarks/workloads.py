@@ -44,7 +44,8 @@ def survey(n=110_000, seed=3):
         codes = rng.choice(size, n, p=special.softmax(-0.4 * np.arange(size)))
         data[f"f{number}"] = np.array([f"level {code}" for code in range(size)])[codes]
         latent += rng.normal(0, 0.4, size)[codes]
-    data["k1"], data["k2"] = rng.binomial(5, 0.3, n), rng.binomial(6, 0.4, n)
+    data["k1"] = rng.binomial(5, 0.3, n)
+    data["k2"] = rng.binomial(6, 0.4, n)
     return data.assign(y=cut(latent + 0.2 * data.k1 - 0.1 * data.k2, 3))
 
 
@@ -79,7 +80,8 @@ def scikit_learn(solver, data):
 def xlogit(data):
     from xlogit import MultinomialLogit
 
-    names, model = [f"x{i}" for i in range(1, 11)], MultinomialLogit()
+    names = [f"x{i}" for i in range(1, 11)]
+    model = MultinomialLogit()
     model.fit(data[names], data.y, names, data.alt, data.case, fit_intercept=True, verbose=0)
     return lambda: model.loglikelihood
 
@@ -103,7 +105,8 @@ def fit(formula, ratio="cumulative", **options):
 
 
 ALL, REST = f"y ~ {terms(1, 20)}", terms(3, 20)
-SURVEY, PAIN = "y ~ f1 + f2 + f3 + f4 + f5 + f6 + k1 + k2", "y ~ length + pain_change + lordosis"
+SURVEY = "y ~ f1 + f2 + f3 + f4 + f5 + f6 + k1 + k2"
+PAIN = "y ~ length + pain_change + lordosis"
 PAIN_PEERS = {"ordinal::clm": f"clm({PAIN}, data = d)"}
 
 WORKLOADS = [
