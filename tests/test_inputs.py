@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import gc
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 from oracle import simulated
 
-from catglm import CatGLM, DataWarning, catglm
+from catglm import CatGLM, DataWarning, catglm, compare, stepwise
 
 LLF = pytest.approx(-83.177662, abs=1e-6)
 ORDER = ["low", "mid", "high"]
@@ -288,3 +289,21 @@ def test_editing_the_data_later_changes_nothing(data):
         params = fit.params
         params.iloc[0] = 99
     assert outputs() == before
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows: stepwise("y ~ x + g", rows, keep="g"),
+        lambda rows: compare("y ~ x + g", rows, ratios="adjacent", cdfs="normal").best,
+        lambda rows: catglm("y ~ x + g", rows, tree="(0, (1, 2), 3)").nodes["root"],
+    ],
+)
+def test_edits_do_not_reach_a_fit_that_outlives_its_call(data, make):
+    rows = data.astype({"g": "category"}).copy()
+    fit = make(rows)
+    gc.collect()
+    before = fit.predict()
+    rows.loc[:20, "x"] = 9.0
+    rows.loc[:20, "g"] = "b"
+    assert fit.predict().equals(before)

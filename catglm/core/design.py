@@ -85,9 +85,8 @@ class Design:
         if self.pairs is not None:
             q, n = self.n_equations, values.shape[-1]
             if len(columns) == 1:
-                return np.bincount(self.pairs.ravel(), (values * columns).ravel(), q + 2)[
-                    None, 1:-1
-                ]
+                totals = np.bincount(self.pairs.ravel(), (values * columns).ravel(), q + 2)
+                return totals[None, 1:-1]
             if q > _FEW_EQUATIONS:
                 entries = (values.T.ravel(), self.pairs.T.ravel(), np.arange(0, 2 * n + 1, 2))
                 return (sparse.csc_array(entries, shape=(q + 2, n)) @ columns.T)[1:-1].T
@@ -160,9 +159,8 @@ class Design:
                 weighed -= score * part.bend
             border[:, own] = self._local_by_shared(weighed, part.columns)
             if self.attributes is not None:
-                corner[:n_attributes, own] = (self.attributes * weighed).sum(
-                    axis=1
-                ) @ part.columns.T
+                along = (self.attributes * weighed).sum(axis=1)
+                corner[:n_attributes, own] = along @ part.columns.T
             row = n_attributes
             for earlier in self.shared[: index + 1]:
                 other = slice(row, row := row + len(earlier.columns))

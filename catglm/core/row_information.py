@@ -33,9 +33,9 @@ class RowInformation(NamedTuple):
         """Multiply each row's W by its vector; `vectors` is (..., equations, n)."""
         product = self.diagonal * vectors
         if self.band is not None:
-            vectors = np.broadcast_to(vectors, product.shape) if vectors.ndim < 2 else vectors
-            product[..., :-1, :] += self.band[:-1] * vectors[..., 1:, :]
-            product[..., 1:, :] += self.band[:-1] * vectors[..., :-1, :]
+            same = vectors.ndim < 2  # One value serves every equation.
+            product[..., :-1, :] += self.band[:-1] * (vectors if same else vectors[..., 1:, :])
+            product[..., 1:, :] += self.band[:-1] * (vectors if same else vectors[..., :-1, :])
         if self.left is not None and self.right is not None:
             later = self.sign * ones_above(len(self.diagonal), 1)
             product += self.left * (later @ (self.right * vectors))

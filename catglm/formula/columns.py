@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -171,10 +172,25 @@ def _clean(values: Any) -> tuple[Column, Array | None]:
     return _clean_objects(values)
 
 
+def _holding(owner: Any, column: Column) -> Column:
+    """Return the column with `owner` kept alive for as long as any view of it is.
+
+    Copy-on-write guards shared memory from the caller's edits only while a pandas object refers
+    to it.
+    """
+    if isinstance(column, Coded):
+        return replace(column, codes=np.asarray(_holding(owner, column.codes)))
+    if column.flags.owndata:
+        return column
+    base = SimpleNamespace(__array_interface__=column.__array_interface__, kept=(owner, column))
+    return np.asarray(base).view(column.dtype)
+
+
 def clean(values: Any, name: str) -> tuple[Column, Array | None]:
     """Return a column, which may share memory with `values`, and its missing rows if it has any."""
     if isinstance(values, Coded):
         return values, None
+    owner = values
     if isinstance(values, pd.DataFrame):
         values = values.to_numpy()
     elif hasattr(values, "to_pandas"):
@@ -189,7 +205,7 @@ def clean(values: Any, name: str) -> tuple[Column, Array | None]:
         column, missing = _clean(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} cannot be read as numbers or labels: {error}.") from None
-    return column, missing if missing is not None and missing.any() else None
+    return _holding(owner, column), missing if missing is not None and missing.any() else None
 
 
 @dataclass(frozen=True, eq=False)

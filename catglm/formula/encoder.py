@@ -54,9 +54,10 @@ class Encoder:
     def regressors(self, terms: Sequence[Term], default_effect: str) -> list[Regressor]:
         """Code all terms together, beside an intercept, with patsy's contrasts, names and order."""
         numeric = {code for code, factor in self.factors.items() if factor.width}
-        by_numeric_part: dict[frozenset[str], list[Term]] = defaultdict(
-            list, {frozenset(): [Term(())]}
-        )
+        by_numeric_part: dict[frozenset[str], list[Term]] = defaultdict(list)
+        # The intercept matters only to the coding of terms with no numeric factor.
+        if any(numeric.isdisjoint(f.code for f in term.factors) for term in terms):
+            by_numeric_part[frozenset()].append(Term(()))
         for term in terms:
             by_numeric_part[frozenset(f.code for f in term.factors if f.code in numeric)].append(
                 term

@@ -33,7 +33,7 @@ class NewRows(NamedTuple):
         return result
 
 
-def array_frame(exog: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
+def labelled_columns(exog: Any, names: Sequence[str] | None = None) -> Any:
     """Label an array's columns, by `names` or as x1, x2, ... A DataFrame keeps its own labels."""
     if hasattr(exog, "to_pandas"):
         exog = exog.to_pandas()
@@ -49,9 +49,8 @@ def array_frame(exog: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     if exog.ndim != 2 or (names is not None and exog.shape[1] != len(names)):
         wanted = "columns" if names is None else f"{len(names)} columns"
         raise ValueError(f"exog must be rows by {wanted}, but its shape is {exog.shape}.")
-    return pd.DataFrame(
-        exog, columns=names or [f"x{i + 1}" for i in range(exog.shape[1])], copy=True
-    )
+    columns = dict(zip(names or [f"x{i + 1}" for i in range(exog.shape[1])], exog.T))
+    return columns or pd.DataFrame(exog)  # With no columns, only a frame knows its length.
 
 
 def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None) -> Scope:
@@ -64,7 +63,7 @@ def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None
         size = max((len(value) for value in data.values() if is_vector(value)), default=1)
         data = {name: value if is_vector(value) else [value] * size for name, value in data.items()}
     elif array_columns is not None and not hasattr(data, "npartitions"):
-        data = array_frame(data, array_columns)
+        data = labelled_columns(data, array_columns)
     scope = open_scope(data)
     if offset is not None:
         scope.add(OFFSET, offset if is_vector(offset) else np.full(scope.n_rows or 1, offset))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from catglm.formula.expressions import Program
-from catglm.formula.new_data import array_frame
+from catglm.formula.new_data import labelled_columns
 from catglm.formula.parser import Expression, Term
 from catglm.formula.sample import Sample
 from catglm.formula.scope import Scope
@@ -20,11 +20,7 @@ def _response_vectors(endog: Any) -> dict[str, Any]:
     """Name the response, or each of its columns of counts."""
     if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
         labels = [str(label) for label in getattr(endog, "columns", range(np.shape(endog)[1]))]
-        return (
-            dict(array_frame(endog, labels).items())
-            if hasattr(endog, "columns")
-            else dict(zip(labels, np.asarray(endog).T))
-        )
+        return dict(labelled_columns(endog, labels).items())
     name = getattr(endog, "name", None)
     return {name if isinstance(name, str) and name else "y": endog}
 

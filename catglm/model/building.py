@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, NamedTuple
 
 from patsy import Origin
@@ -74,9 +75,10 @@ class DataOptions:
         return None if self.sampling_weights is None else "sampling"
 
 
-def option_names(kind: Any) -> list[str]:
+@cache
+def option_names(kind: Any) -> tuple[str, ...]:
     """List the keywords that an options class takes."""
-    return [option.name for option in fields(kind) if not option.metadata]
+    return tuple(option.name for option in fields(kind) if not option.metadata)
 
 
 def sort_options(options: Mapping[str, Any], *groups: Iterable[str]) -> list[dict[str, Any]]:

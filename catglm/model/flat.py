@@ -18,7 +18,7 @@ from catglm.core.rows import RowSource
 from catglm.core.solver import Settings
 from catglm.core.threads import thread_pool
 from catglm.formula.encoder import Regressor
-from catglm.formula.new_data import NewRows, array_frame
+from catglm.formula.new_data import NewRows, labelled_columns
 from catglm.formula.sample import Sample
 from catglm.formula.scope import Scope, caller_names, open_scope
 from catglm.inference.protocol import FitOptions
@@ -69,9 +69,7 @@ class CatGLM(CategoricalModel):
                 *build_from_arrays(endog, effects, scope, data_options, model_options)
             )
 
-        scope = Scope(None if exog is None else array_frame(exog))
-        if not hasattr(exog, "index"):
-            scope.index = None
+        scope = Scope(None if exog is None else labelled_columns(exog))
         self.__dict__.update(vars(Recipe(from_arrays, scope, DataOptions(**data)).make()))
 
     @classmethod
