@@ -130,3 +130,14 @@ def test_awkward_attributes(travel):
 def test_errors(travel, change, options, message):
     with pytest.raises(ValueError, match=message):
         fit("choice ~ gc", change(travel), **options)
+
+
+def test_unavailable_alternatives_do_not_count_towards_means(travel):
+    rows = without(travel, "bus")
+    result = fit("choice ~ gc + ttme", rows)
+    means = rows.groupby("mode", observed=True)[["gc", "ttme"]].transform("mean")
+    np.testing.assert_allclose(
+        result.get_margeff("mean").margeff,
+        result.get_margeff(rows.assign(**means)).margeff,
+        atol=1e-7,
+    )

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from kinds import KINDS, fitted
+from oracle import simulated
+from scipy import stats
 
 from catglm import catglm
 
@@ -101,3 +103,18 @@ def test_too_few_clusters(data):
         catglm("y ~ x", data).clustered(np.zeros(300))
     fit = catglm("y ~ x + g", data).clustered("w")
     assert "too few clusters" in fit.parallel_test().loc["overall", "note"]
+
+
+def test_joint_tests_on_clusters_are_hotellings(data):
+    test = catglm("y ~ x + z + g", data).clustered("c").wald_test("x = 0.7, z = -0.5")
+    # With G = 30 clusters, T^2 (G - q) / (q (G - 1)) is F on q and G - q.
+    assert test.pvalue == pytest.approx(stats.f.sf(test.statistic * 28 / (2 * 29), 2, 28))
+
+
+def test_the_binned_test_sees_through_copied_rows():
+    rows = simulated(2000)
+    single = catglm("y ~ x + g", rows, ratio="cumulative").goodness_of_fit().loc["binned"]
+    copies = catglm("y ~ x + g", pd.concat([rows] * 4).reset_index(), ratio="cumulative")
+    assert copies.goodness_of_fit().pvalue["binned"] < 1e-6
+    corrected = copies.clustered("index").goodness_of_fit().loc["binned"]
+    assert corrected.pvalue == pytest.approx(single.pvalue, abs=0.05)

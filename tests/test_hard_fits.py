@@ -224,3 +224,29 @@ def test_an_unfinished_fit_says_so(data):
 def test_a_bad_start_is_recovered_from(data, start):
     fit = catglm("y ~ x", data, cdf="gumbel_min", start_params=start)
     assert fit.llf == pytest.approx(catglm("y ~ x", data, cdf="gumbel_min").llf)
+
+
+def test_a_scale_term_far_from_zero_is_refused_with_the_remedy(data):
+    data["year"] = 20_000 + 3 * data.x
+    data["y"] = np.digitize(data.z - 2 + np.exp(data.x) * np.sin(data.index), [-0.5, 0, 0.5])
+    with pytest.raises(ValueError, match="Center the scale terms"):
+        catglm("y ~ z", data, ratio="cumulative", scale="year")
+    assert catglm("y ~ z", data, ratio="cumulative", scale="center(year)").converged
+
+
+def test_a_loose_tolerance_is_not_convergence(data):
+    with pytest.warns(ConvergenceWarning, match="Lower tol"):
+        assert not catglm("y ~ x + g", data, tol=1e3).converged
+
+
+def test_a_sum_rounded_to_single_precision_is_aliased(data):
+    rows = data.assign(total=data.x + data.z).astype(dict.fromkeys(["x", "z", "total"], "float32"))
+    with pytest.warns(AliasingWarning, match="total"):
+        assert catglm("y ~ x + z + total", rows).llf == pytest.approx(catglm("y ~ x + z", rows).llf)
+
+
+def test_a_scale_that_only_repeats_the_location_is_aliased(data):
+    rows = data.assign(y=data.y > 1)
+    with pytest.warns(AliasingWarning, match="scale.g"):
+        fit = catglm("y ~ g", rows, scale="g")
+    pd.testing.assert_frame_equal(fit.summary_frame(), catglm("y ~ g", rows).summary_frame())

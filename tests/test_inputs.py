@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import enum
 import gc
 
 import numpy as np
@@ -307,3 +308,44 @@ def test_edits_do_not_reach_a_fit_that_outlives_its_call(data, make):
     rows.loc[:20, "x"] = 9.0
     rows.loc[:20, "g"] = "b"
     assert fit.predict().equals(before)
+
+
+def test_a_time_zone_is_kept(t):
+    noon, night = pd.to_datetime(["2020-06-01 12:00", "2020-06-01 23:00"]).tz_localize("Asia/Tokyo")
+    rows = t.assign(at=[night if g else noon for g in t.g])
+    assert catglm("y ~ I(at.dt.hour > 20)", rows).llf == LLF
+
+
+Arm = enum.Enum("Arm", "control treated")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [np.array([2**63, 2**63 + 1], np.uint64), np.array([10**30, 10**30 + 1]), np.array(Arm)],
+)
+def test_unusual_labels_stay_apart(t, labels):
+    assert catglm("y ~ C(g)", t.assign(g=labels[t.g])).llf == LLF
+
+
+def test_single_precision_labels_match_as_typed(t):
+    fit = catglm("y ~ C(g)", t.assign(g=np.float32([0.1, 0.3])[t.g]))
+    np.testing.assert_allclose(fit.predict({"g": [0.3]}), [[0.25, 0.25, 0.5]])
+
+
+def test_booleans_add_as_counts(data):
+    fit = catglm("y ~ I((x > 0) + (z > 2))", data)
+    assert fit.llf == catglm("y ~ k", data.assign(k=1 * (data.x > 0) + 1 * (data.z > 2))).llf
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ mass", "different numbers.*kg"),
+        ("y ~ I(x.fillna(0))", "never see a missing value"),
+        ("y ~ x + z - zz", "No column is named 'zz'"),
+        ("y ~ poly(x, 2)", r"x \+ I\(x\*\*2\)"),
+    ],
+)
+def test_what_would_be_misread_is_refused(data, formula, message):
+    with pytest.raises(ValueError, match=message):
+        catglm(formula, data.assign(mass=[f"{20 * z:.0f} kg" for z in data.z]))

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+from oracle import simulated
 from scipy import stats
 from statsmodels.base.model import LikelihoodModel, LikelihoodModelResults
 from statsmodels.imputation import mice
@@ -201,3 +202,10 @@ def test_lr_test_refuses(data, formula, options, rows, message):
 def test_datasets(name, shape, response):
     data = getattr(datasets, f"load_{name}")()
     assert (data.shape, data[response].cat.ordered, data.isna().any().any()) == (shape, True, False)
+
+
+def test_nesting_is_checked_on_every_row():
+    rows = simulated(30_000).assign(nearly=lambda d: d.x.mask(d.index % 9001 == 77, 0.0))
+    small, large = (catglm(f, rows, ratio="cumulative") for f in ("y ~ x", "y ~ nearly + z"))
+    with pytest.raises(ValueError, match="not nested"):
+        lr_test(small, large)

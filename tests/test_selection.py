@@ -161,3 +161,20 @@ def test_a_planted_tree_is_recovered(ordered, budget):
     low, high = ("ab", "cd") if ordered else ("ad", "bc")
     assert found == {frozenset("abcd"): ["x"], frozenset(low): ["g"], frozenset(high): ["z"]}
     assert reproduced(fit, rows).bic == pytest.approx(fit.bic)
+
+
+def test_a_tie_goes_to_the_shorter_formula(data):
+    fit = stepwise("y ~ x + twin", data.assign(twin=2 * data.x))
+    assert (len(fit.specification.terms), fit.aliased) == (1, [])
+
+
+def test_a_sorted_comparison_keeps_its_best(data):
+    table = compare("y ~ x", data, cdfs="normal")
+    assert table.sort_values("llf").best is table.best
+
+
+def test_searches_refuse_options_that_cannot_work(data):
+    with pytest.raises(ValueError, match="cdfs is empty"):
+        compare("y ~ x", data, cdfs=[])
+    with pytest.raises(ValueError, match="needs the order"):
+        search_tree("g ~ x", data, ratios="cumulative")

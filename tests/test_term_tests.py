@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,7 @@ import statsmodels.api as sm
 from oracle import simulated
 from scipy import stats
 
-from catglm import SeparationWarning, catglm
+from catglm import ConvergenceWarning, SeparationWarning, catglm
 
 
 def test_the_wine_table(wine):
@@ -123,3 +125,31 @@ def test_the_delta_method(data):
     assert (row["estimate"], row["se"]) == pytest.approx(
         (x / z, np.sqrt(gradient @ cov @ gradient))
     )
+
+
+def test_an_interaction_is_tested_with_its_margins_free(data):
+    """Otherwise the answer would depend on the reference level and on the origin of x."""
+    fit = partial(catglm, ratio="adjacent")
+    small, large = fit("y ~ local(x + g) + x:g", data), fit("y ~ local(x * g)", data)
+    plain = fit("y ~ x * g", data)
+    moved = fit("y ~ x * C(g, Treatment('c'))", data.assign(x=data.x + 5))
+    for one in (plain, moved):
+        assert one.parallel_test().statistic.iloc[2] == pytest.approx(2 * (large.llf - small.llf))
+    np.testing.assert_allclose(
+        moved.scale_test().statistic.iloc[2],
+        plain.scale_test().statistic.iloc[2],
+        atol=1e-5,
+    )
+
+
+def test_tools_refuse_a_fit_that_did_not_converge(data):
+    with pytest.warns(ConvergenceWarning):
+        fit = catglm("y ~ x + g", data, maxiter=1)
+    for tool in (fit.anova, fit.parallel_test, fit.goodness_of_fit, fit.bootstrap):
+        with pytest.raises(ValueError, match="needs a fit that converged"):
+            tool()
+
+
+def test_a_lone_stereotype_term_has_a_caveat(data):
+    table = catglm("y ~ stereotype(x) + g", data, ratio="adjacent").anova()
+    assert "phi is undefined" in table.note["x"]

@@ -7,7 +7,7 @@ from kinds import KINDS, fitted
 from oracle import numerical_jacobian, simulated
 from scipy import optimize, stats
 
-from catglm import catglm, choice_glm  # noqa: F401  (call() names both)
+from catglm import SeparationWarning, catglm, choice_glm  # noqa: F401  (call() names both)
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -247,3 +247,34 @@ def test_the_bootstrap_repeats_and_resamples_clusters(data):
     )
     assert first.replicates.equals(second.replicates)
     assert first.bse["x"] == pytest.approx(2 * copies.bse["x"], rel=0.2)
+
+
+def test_effects_that_separation_leaves_open_are_nan(data):
+    data["d"] = ((data.y == 0) & (data.index < 20)) * 1.0
+    with pytest.warns(SeparationWarning):
+        fit = catglm("y ~ x + d", data)
+    rest = catglm("y ~ x", data[data.d == 0])
+    np.testing.assert_allclose(
+        fit.get_margeff({"d": 0}, "x").margeff_se, rest.get_margeff(data).margeff_se, rtol=1e-4
+    )
+    assert fit.get_margeff(variables="d").margeff.isna().all().all()
+
+
+def test_a_root_at_zero_gets_contrasts_and_no_infinite_slope(data):
+    fit = catglm("y ~ np.sqrt(k)", data.assign(k=data.w - 1))
+    predicted = fit.predict({"k": [0, 1, 2]}).to_numpy()
+    margins = fit.get_margeff().margeff
+    assert margins.index.tolist() == ["k[1 - 0]", "k[2 - 0]"]
+    np.testing.assert_allclose(margins, predicted[1:] - predicted[0], atol=1e-12)
+
+
+def test_grouped_counts_get_a_surrogate_residual_for_each_unit():
+    values = fitted("counts")[0].residuals("surrogate")
+    assert len(values) == 400
+    assert stats.kstest(values, "logistic").pvalue > 0.01
+
+
+def test_a_statistic_may_be_a_frame(data):
+    fit = catglm("y ~ x", data)
+    found = fit.bootstrap(60, statistic=lambda one: one.get_margeff().margeff)
+    np.testing.assert_allclose(found.bse, fit.get_margeff().margeff_se.iloc[0], rtol=0.35)

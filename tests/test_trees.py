@@ -151,3 +151,11 @@ def test_a_poset_sets_its_nodes_ratios(data):
 def test_errors(t, tree, nodes, message):
     with pytest.raises(ValueError, match=message):
         catglm("y ~ g", t, tree=tree, nodes=nodes)
+
+
+def test_a_node_that_lacks_the_baseline_level_takes_the_next(data):
+    rows = data[(data.g != "a") | data.y.isin([0, 3])]
+    with pytest.warns(AliasingWarning, match="Node inner.*No row here has g = a"):
+        fit = catglm("y ~ g + x", rows, tree="(0, inner(1, 2), 3)")
+    alone = catglm("y ~ g + x", rows[rows.y.isin([1, 2])].astype({"y": int}), ratio="cumulative")
+    pd.testing.assert_series_equal(fit.nodes["inner"].params, alone.params, atol=1e-7)
