@@ -127,19 +127,21 @@ def test_the_delta_method(data):
     )
 
 
-def test_an_interaction_is_tested_with_its_margins_free(data):
+@pytest.mark.parametrize(
+    ("tool", "small", "large"),
+    [
+        ("parallel_test", {"formula": "y ~ local(x + g) + x:g"}, {"formula": "y ~ local(x * g)"}),
+        ("scale_test", {"scale": "x + g"}, {"scale": "x * g"}),
+    ],
+)
+def test_an_interaction_is_tested_with_its_margins_free(tool, small, large):
     """Otherwise the answer would depend on the reference level and on the origin of x."""
-    fit = partial(catglm, ratio="adjacent")
-    small, large = fit("y ~ local(x + g) + x:g", data), fit("y ~ local(x * g)", data)
-    plain = fit("y ~ x * g", data)
-    moved = fit("y ~ x * C(g, Treatment('c'))", data.assign(x=data.x + 5))
-    for one in (plain, moved):
-        assert one.parallel_test().statistic.iloc[2] == pytest.approx(2 * (large.llf - small.llf))
-    np.testing.assert_allclose(
-        moved.scale_test().statistic.iloc[2],
-        plain.scale_test().statistic.iloc[2],
-        atol=1e-5,
-    )
+    rows = simulated(2000)
+    fit = partial(catglm, formula="y ~ x * g", data=rows, ratio="cumulative")
+    moved = fit(formula="y ~ x * C(g, Treatment('c'))", data=rows.assign(x=rows.x + 5))
+    expected = 2 * (fit(**large).llf - fit(**small).llf)
+    for one in (fit(), moved):
+        assert getattr(one, tool)().statistic.iloc[2] == pytest.approx(expected)
 
 
 def test_tools_refuse_a_fit_that_did_not_converge(data):
