@@ -141,3 +141,23 @@ def test_unavailable_alternatives_do_not_count_towards_means(travel):
         result.get_margeff(rows.assign(**means)).margeff,
         atol=1e-7,
     )
+
+
+def test_rounding_does_not_make_an_attribute(travel):
+    noisy = travel.assign(hinc=travel.hinc / travel.gc * travel.gc)
+    assert fit("choice ~ gc + hinc", noisy).llf == pytest.approx(
+        fit("choice ~ gc + hinc", travel).llf
+    )
+
+
+@pytest.mark.parametrize("reference", ["air", "car"])
+def test_an_attribute_by_a_case_factor_cancels_what_is_common(travel, reference):
+    rows = travel.assign(dear=travel.gc > 100, rich=travel.hinc > 30)
+    by_hand = fit("choice ~ I(1 * dear * rich) + I(1 * dear * ~rich)", rows)
+    assert fit("choice ~ dear:rich", rows, reference=reference).llf == pytest.approx(by_hand.llf)
+
+
+def test_the_odds_ratio_of_an_attribute_is_for_its_own_alternative(travel):
+    meaning = fit("choice ~ gc + hinc", travel).odds_ratios().meaning
+    assert meaning["gc"] == "odds for an alternative, when its own value rises"
+    assert meaning["hinc[air]"] == "odds of air vs car"

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,3 +120,53 @@ def test_the_binned_test_sees_through_copied_rows():
     assert copies.goodness_of_fit().pvalue["binned"] < 1e-6
     corrected = copies.clustered("index").goodness_of_fit().loc["binned"]
     assert corrected.pvalue == pytest.approx(single.pvalue, abs=0.05)
+
+
+@pytest.mark.parametrize("tree", [None, "(0, inner(1, 2), 3)"])
+def test_a_subpopulation_keeps_the_whole_design(tree):
+    """A weight of 0 must be the limit of a small weight, which leaves every cluster in."""
+    rows = simulated(3000).assign(psu=lambda d: d.index % 60, stratum=lambda d: d.index % 10)
+    inside = (rows.psu < 20) & (rows.y != rows.stratum) & (rows.psu != 3)
+    design = {"cov_type": "cluster", "cov_kwds": {"groups": "psu", "strata": "stratum"}}
+    options = {"ratio": "cumulative", "tree": tree, **design}
+    limit = catglm("y ~ x", rows, sampling_weights=inside + 1e-10, **options)
+    # Those outside a subpopulation are often not asked.
+    fit = catglm(
+        "y ~ x", rows.assign(y=rows.y.where(inside)), sampling_weights=inside * 1, **options
+    )
+    np.testing.assert_allclose(fit.bse, limit.bse, rtol=1e-6)
+    loaded = pickle.loads(pickle.dumps(fit))
+    np.testing.assert_allclose(loaded.anova().statistic, limit.anova().statistic, rtol=1e-6)
+    np.testing.assert_allclose(fit.bootstrap(150).bse, fit.bse, rtol=0.2)
+
+
+def test_a_sparse_node_counts_the_clusters_that_it_does_not_reach(data):
+    rows = data[data.y.isin([0, 3]) | (data.c % 3 == 0)]
+    fit = catglm("y ~ x", rows, tree="(0, inner(1, 2), 3)").clustered("c", rows.c // 3)
+    node = fit.nodes["inner"]
+    assert node.anova().statistic["x"] == pytest.approx(fit.tvalues["inner.x"] ** 2)
+    np.testing.assert_allclose(node.fit(maxiter=50).bse, node.bse, rtol=1e-6)
+
+
+def test_the_f_version_of_a_clustered_test_agrees_with_itself(wine):
+    fit, hypothesis = catglm("rating ~ temp + contact", wine).clustered("judge"), np.eye(6)[4:]
+    test = fit.f_test(hypothesis)
+    assert (test.df_num, test.df_denom) == (2, 7)
+    assert test.pvalue == pytest.approx(fit.wald_test(hypothesis).pvalue)
+    assert "on 2 and 8 df" in str(fit.summary())
+
+
+def test_the_default_scale_test_holds_its_size_for_a_weighted_binary_fit():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        rows = pd.DataFrame({"age": rng.uniform(18, 85, 1000), "w": rng.uniform(1, 3, 1000)})
+        rows["y"] = 0.03 * (rows.age - 50) + rng.logistic(size=1000) > 1.5
+        return catglm("y ~ age", rows, sampling_weights="w").scale_test().pvalue["age"]
+
+    assert sum(pvalue(seed) < 0.05 for seed in range(100)) <= 10
+
+
+def test_the_unit_of_sampling_weights_does_not_reach_tables_of_new_data(data):
+    rows = data.assign(w=1000 * data.w)
+    fit = catglm("y ~ x", rows, sampling_weights="w")
+    np.testing.assert_allclose(fit.confusion_table(rows), fit.confusion_table())

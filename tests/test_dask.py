@@ -124,3 +124,35 @@ def test_what_cannot_work_is_refused(frames):
     ):
         with pytest.raises(ValueError, match="Dask DataFrame"):
             call()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "I(x > x.median()) ~ z",
+        "y ~ I(x - site.mean())",
+        "y ~ I(site - site.min())",
+        "y ~ pd.cut(x, 9)",
+    ],
+)
+def test_nothing_is_computed_from_one_partitions_share(client, formula):
+    partitioned = dd.from_pandas(
+        simulated(400).assign(site=lambda d: d.index // 100), npartitions=4
+    )
+    with pytest.raises(ValueError, match="depends on (all the|other) rows"):
+        catglm(formula, partitioned, ratio="cumulative")
+
+
+def test_a_subpopulation_keeps_clusters_from_other_partitions(frames):
+    design = {"cov_type": "cluster", "cov_kwds": {"groups": "c", "strata": "h"}}
+    expected, found = (
+        catglm(
+            "y ~ z",
+            d.assign(h=d.c % 5, w=d.w * (d.c < 12)),
+            ratio="cumulative",
+            sampling_weights="w",
+            **design,
+        )
+        for d in frames
+    )
+    np.testing.assert_allclose(found.bse, expected.bse, rtol=1e-6)

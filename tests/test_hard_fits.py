@@ -250,3 +250,14 @@ def test_a_scale_that_only_repeats_the_location_is_aliased(data):
     with pytest.warns(AliasingWarning, match="scale.g"):
         fit = catglm("y ~ g", rows, scale="g")
     pd.testing.assert_frame_equal(fit.summary_frame(), catglm("y ~ g", rows).summary_frame())
+
+
+def test_a_scale_that_grows_without_limit_is_reported():
+    """One group's hazard is the same at both stages, which needs an infinite scale."""
+    counts = {"b": [0, 1], "low": [10, 30], "mid": [40, 14], "high": [10, 16]}
+    with pytest.warns(SeparationWarning, match="Simplify the scale terms"):
+        fit = catglm("low + mid + high ~ b", counts, ratio="sequential", scale="b")
+    assert "scale.b" in fit.diverging
+    own = np.array([10, 40, 10])
+    supremum = own @ np.log(own / 60) + 44 * np.log(44 / 90) + 46 * np.log(46 / 90)
+    assert fit.llf == pytest.approx(supremum, abs=1e-3)

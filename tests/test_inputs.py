@@ -45,7 +45,7 @@ def test_numeric_labels(t, labels):
 
 
 def test_a_declared_category_with_no_rows(t):
-    with pytest.warns(DataWarning, match="no rows in 'extreme'"):
+    with pytest.warns(DataWarning, match="never 'extreme'"):
         assert catglm("y ~ g", t.assign(y=t.y.cat.add_categories("extreme"))).llf == LLF
 
 
@@ -349,3 +349,20 @@ def test_booleans_add_as_counts(data):
 def test_what_would_be_misread_is_refused(data, formula, message):
     with pytest.raises(ValueError, match=message):
         catglm(formula, data.assign(mass=[f"{20 * z:.0f} kg" for z in data.z]))
+
+
+def test_masks_on_arrays(data):
+    exog = data[["x", "z"]].to_numpy()
+    by_mask, by_position = (CatGLM(data.y, exog, local=local) for local in ([False, True], [1]))
+    assert by_mask.exog_names == by_position.exog_names
+    masked = np.ma.masked_greater(exog, 2.5)
+    expected = pytest.approx(CatGLM(data.y, masked.filled(np.nan)).fit().llf)
+    assert CatGLM(data.y, masked).fit().llf == expected
+    assert catglm("y ~ masked", data).llf == expected
+
+
+def test_a_response_is_never_recomputed_with_another_meaning(data):
+    with pytest.raises(ValueError, match="response cannot use center"):
+        catglm("I(center(z) > 0) ~ x", data)
+    with pytest.raises(ValueError, match="depends on all the rows"):
+        catglm("I(z > z.median()) ~ x", data).prediction_scores(data[:50])

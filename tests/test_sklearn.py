@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from catglm import CatGLMClassifier, catglm
+from catglm import CatGLMClassifier, catglm, datasets
 
 
 # scikit-learn's toy data are separable, and some of its checks set off its own warnings.
@@ -19,6 +19,7 @@ def test_estimator_contract(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_agrees_with_logistic_regression(data):
     x, y = data[["x", "z"]], data.y.astype(str)
     peer = LogisticRegression(C=1e12, tol=1e-10, max_iter=1000).fit(x, y, data.w)
@@ -47,3 +48,12 @@ def test_extras_are_not_imported_until_used():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout.strip() == "set()"
     assert 'pip install ".[sklearn]"' in result.stderr
+
+
+def test_column_names_and_recoded_classes():
+    pain = datasets.load_back_pain()
+    x, codes = pain.drop(columns="pain"), pain.pain.cat.codes
+    model = CatGLMClassifier("adjacent", local=["lordosis"]).fit(x, codes)
+    assert {"length", "lordosis[0]"} < set(model.result_.params.index)
+    with pytest.raises(ValueError, match="whole numbers in the right order"):
+        CatGLMClassifier("adjacent", categories=list(pain.pain.cat.categories)).fit(x, codes)

@@ -168,9 +168,14 @@ def test_diagnostics(kind):
 
 @every_kind
 def test_the_bootstrap_is_near_the_analytic_errors(kind):
-    fit = fitted(kind)[0]
-    result = fit.bootstrap(15 if kind in ("student", "stereotype") else 40)
-    assert 0.6 < np.nanmedian(result.bse / fit.bse) < 1.6
+    fit, new = fitted(kind)
+    if kind == "student":
+        # The unit of its coefficients changes with the df, and that of probabilities does not.
+        result = fit.bootstrap(15, statistic=lambda one: one.predict(new[:1]))
+        errors = fit.get_prediction(new[:1]).se.to_numpy()[0]
+    else:
+        result, errors = fit.bootstrap(15 if kind == "stereotype" else 40), fit.bse
+    assert 0.6 < np.nanmedian(result.bse / errors) < 1.6
     assert "Percentile intervals" in str(result)
 
 
@@ -278,3 +283,26 @@ def test_a_statistic_may_be_a_frame(data):
     fit = catglm("y ~ x", data)
     found = fit.bootstrap(60, statistic=lambda one: one.get_margeff().margeff)
     np.testing.assert_allclose(found.bse, fit.get_margeff().margeff_se.iloc[0], rtol=0.35)
+
+
+def test_tools_do_not_reuse_the_draws_that_made_the_data():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"u": rng.random(3000), "y": rng.integers(3, size=3000)})
+    drawn = rows.assign(y=catglm("y ~ u", rows, ratio="cumulative").simulate()[0])
+    fit = catglm("y ~ u", drawn)
+    assert abs(fit.tvalues["u"]) < 3
+    assert stats.kstest(fit.residuals("surrogate"), "logistic").pvalue > 0.01
+
+
+def test_a_dummy_gets_a_difference_on_request(t):
+    margins = catglm("y ~ g", t).get_margeff(dummy=True)
+    np.testing.assert_allclose(margins.margeff.loc["g[1 - 0]"], [-0.25, 0, 0.25], atol=1e-8)
+    np.testing.assert_allclose(margins.pvalues, 2 * stats.norm.sf(abs(margins.tvalues)))
+
+
+def test_counts_by_a_column_that_the_model_lacks(data):
+    rows = data.assign(x=data.x.mask(data.index < 9))
+    table = catglm("y ~ x", rows).observed_expected(rows.g)
+    assert (
+        table.observed.tolist() == pd.crosstab(rows.g[9:], rows.y[9:]).to_numpy().ravel().tolist()
+    )

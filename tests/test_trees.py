@@ -115,7 +115,7 @@ def test_numbers_match_by_value_and_empty_leaves_are_pruned(data):
         ).llf
         == plain.llf
     )
-    with pytest.warns(DataWarning, match="no rows in 4"):
+    with pytest.warns(DataWarning, match="never 4"):
         assert (
             catglm("y ~ x", data, categories=range(5), tree="(0, (1, 2), (3, 4))").llf == plain.llf
         )
@@ -159,3 +159,10 @@ def test_a_node_that_lacks_the_baseline_level_takes_the_next(data):
         fit = catglm("y ~ g + x", rows, tree="(0, inner(1, 2), 3)")
     alone = catglm("y ~ g + x", rows[rows.y.isin([1, 2])].astype({"y": int}), ratio="cumulative")
     pd.testing.assert_series_equal(fit.nodes["inner"].params, alone.params, atol=1e-7)
+
+
+def test_a_partly_ordered_response_points_to_its_node(data):
+    rows = data.assign(y=data.y.cat.rename_categories(["unsure", "no", "maybe", "yes"]).astype(str))
+    fit = catglm("y ~ x", rows, ratio="cumulative", tree="(unsure, opinion(no, maybe, yes))")
+    with pytest.raises(ValueError, match=r"fit.nodes\[name\]"):
+        fit.predict(which="mean")

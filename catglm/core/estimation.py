@@ -126,6 +126,11 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
             1e-3 * covariance.variances().max(), 1e5 / unit
         ):
             covariance, wanted = other, "expected"
+    if suspect and wanted == "observed" and likelihood.predictor.n_scale:
+        # A scale's ridge is curved, so just beside it the observed information is far from flat.
+        other, _ = _inverse(information("expected"), None)
+        if other.variances().max() > _FLAT * covariance.variances().max():
+            covariance, wanted = other, "expected"
     if stationary and lost is None and not (likelihood.concave or problem.penalty):
         stationary = not _is_saddle(information("observed"), solution.binding)
 

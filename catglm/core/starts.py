@@ -19,6 +19,7 @@ _RESTARTS_IF_MULTIMODAL = 40
 _RESTART_ROWS = 1500
 # Enough precision to tell maxima apart; only the winner is refined.
 _ROUGH = 1e-3
+_WIDEST_LOG_SCALE = 20.0
 _STUDENT_GRID = (30.0, 8.0, 3.0, 1.0)
 
 
@@ -84,11 +85,22 @@ def _restarts(problem: Problem, best: Array) -> Iterator[Array]:
         yield subset.climb(base, maxiter=5, tol=0.5).point.params
 
 
+def _is_spike(problem: Problem, solution: Solution) -> bool:
+    """Tell whether the scale has fitted a few rows exactly, by giving up on all the others."""
+    likelihood = problem.likelihood
+    if not likelihood.predictor.n_scale:
+        return False
+    design = likelihood.eta(solution.point.params, problem.source.thinned(_RESTART_ROWS))[1]
+    return bool(np.ptp(np.log(design.local[0])) > _WIDEST_LOG_SCALE)
+
+
 def _local_maxima(problem: Problem, first: Solution) -> list[Solution]:
     """Restart a few times, or many once a second maximum turns up. The best comes first."""
     found, tol = [first], max(problem.settings.tol, _ROUGH)
     for count, start in enumerate(_restarts(problem, first.point.params), start=1):
         solution = problem.climb(start, tol=tol, maxiter=40)
+        if _is_spike(problem, solution):
+            continue
         distinct = (
             min(abs(_value(solution) - _value(other)) for other in found)
             > 10 * tol * problem.settings.unit
@@ -134,7 +146,8 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
     else:
         own = small.climb(best.point.params)
         rivals = [rival for rival in _local_maxima(small, own)[:3] if rival is not own]
-    return max([best, *(problem.climb(rival.point.params) for rival in rivals)], key=_value)
+    refined = (problem.climb(rival.point.params) for rival in rivals)
+    return max([best, *(rival for rival in refined if not _is_spike(problem, rival))], key=_value)
 
 
 def _at_normal_limit(normal: Solution) -> Solution:

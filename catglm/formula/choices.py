@@ -45,7 +45,14 @@ class Cases(NamedTuple):
     def varies(self, column: Column) -> Array:
         """Mark the cases within which the column is not constant."""
         values = (column.codes if isinstance(column, Coded) else column)[self.rows]
-        differs = (values != values[0]).any(axis=0)
+        with np.errstate(invalid="ignore"):
+            # A case's value that was computed row by row can differ by rounding.
+            same = (
+                np.isclose(values, values[0], 1e-13, 0)
+                if values.dtype.kind == "f"
+                else values == values[0]
+            )
+        differs = ~same.all(axis=0)
         return np.asarray(differs.any(axis=1) if differs.ndim > 1 else differs)
 
     def refuse(self, faulty: Array, fault: str) -> None:

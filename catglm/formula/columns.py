@@ -195,7 +195,9 @@ def clean(values: Any, name: str) -> tuple[Column, Array | None]:
         values = values.to_numpy()
     elif hasattr(values, "to_pandas"):
         values = values.to_pandas()
-    elif isinstance(values, np.ma.MaskedArray) or not hasattr(values, "dtype"):
+    elif np.ma.isMaskedArray(values) and values.ndim > 1:
+        values = np.ma.filled(values.astype(float), np.nan)
+    elif np.ma.isMaskedArray(values) or not hasattr(values, "dtype"):
         values = np.array(values) if np.ndim(values) != 1 else pd.Series(values)
     if values.ndim == 2 and values.shape[1] == 1:
         values = np.asarray(values)[:, 0]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from catglm.formula.columns import Coded, Column, Table, as_series, clean
+from catglm.formula.columns import Coded, Column, Table, as_coded, as_series, clean, concatenate
 from catglm.formula.parser import Expression, FormulaError
 from catglm.formula.scope import Scope
 
@@ -30,6 +31,14 @@ _MISSING_VALUE_TOOLS = ("fillna", "isna", "isnull", "notna", "notnull", "isnan",
 def _summand(value: Any) -> Any:
     """Make booleans count: numpy would add them as a logical or."""
     return value * 1 if getattr(value, "dtype", None) == np.dtype(bool) else value
+
+
+def _same(first: Column, second: Column) -> bool:
+    if isinstance(first, Coded) or isinstance(second, Coded):
+        return as_coded(first).present() == as_coded(second).present()
+    if first.shape != second.shape:
+        return False
+    return np.array_equal(first, second) or np.allclose(first, second, 1e-9, 1e-12)
 
 
 def _is_call_to(node: ast.AST, name: str) -> bool:
@@ -286,26 +295,30 @@ class Program:
             table.memo[self] = column
         return column
 
-    def is_row_wise(self, table: Table) -> bool:
-        """Tell whether a row's value is the same alone, which fails for I(x - x.mean())."""
-        if self.source is None or len(table) < 2:
-            return True
+    def probe(self, table: Table) -> Table | None:
+        """Return the rows with the extreme values, or None if a row's value is not the same alone.
+
+        That tells I(x - x.mean()) from a function of one row.
+        """
+        if self.source is None or not len(table):
+            return Table({}, 0)
         whole = self.evaluate(table)
         ranks = whole.codes if isinstance(whole, Coded) else whole.reshape(len(whole), -1)[:, 0]
-        for row in (int(ranks.argmin()), int(ranks.argmax())):
-            try:
-                alone = self.evaluate(table.take(slice(row, row + 1)))
-                within = whole[row : row + 1]
-            except FormulaError:
-                return False
-            if isinstance(alone, Coded) and isinstance(within, Coded):
-                same = alone.present() == within.present()
-            elif (
-                isinstance(alone, Coded) or isinstance(within, Coded) or alone.shape != within.shape
-            ):
-                same = False
-            else:
-                same = np.array_equal(alone, within) or np.allclose(alone, within, 1e-9, 1e-12)
-            if not same:
-                return False
-        return True
+        rows = np.array([ranks.argmin(), ranks.argmax()])
+        probes = Table({name: table.columns[name][rows] for name in self.variables}, 2)
+        try:
+            alone = [self.evaluate(probes.take(slice(i, i + 1))) for i in (0, 1)]
+        except FormulaError:
+            return None
+        return probes if all(map(_same, alone, (whole[row : row + 1] for row in rows))) else None
+
+    def is_row_wise(self, probes: Sequence[Table | None]) -> bool:
+        """Tell from each part's `probe` whether a row's value is independent of the other rows."""
+        if None in probes:
+            return False
+        tables = [table for table in probes if table]
+        if len(tables) < 2:
+            return True
+        # What is constant within each part shows only when the parts meet.
+        columns = {n: concatenate([table.columns[n] for table in tables]) for n in self.variables}
+        return self.probe(Table(columns, 2 * len(tables))) is not None

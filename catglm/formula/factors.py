@@ -24,7 +24,7 @@ class Sighting(NamedTuple):
     width: int = 0
     present: tuple[Any, ...] = ()
     declared: tuple[Any, ...] | None = None
-    row_wise: bool = True
+    probe: Table | None = None
 
 
 class Coding(NamedTuple):
@@ -38,7 +38,7 @@ def sight(program: Program, table: Table) -> Sighting:
     """Evaluate a factor, and note its kind."""
     column = program.evaluate(table)
     code = program.expression.code
-    row_wise = program.is_row_wise(table)
+    probe = program.probe(table)
     if not isinstance(column, Coded):
         if column.dtype.kind in "mM" and not program.forced:
             days = code if column.dtype.kind == "m" else f"({code} - np.datetime64('2020-01-01'))"
@@ -48,13 +48,13 @@ def sight(program: Program, table: Table) -> Sighting:
                 program.expression.origin,
             )
         if not program.forced and column.dtype.kind != "b":
-            return Sighting(1 if column.ndim == 1 else column.shape[1], row_wise=row_wise)
+            return Sighting(1 if column.ndim == 1 else column.shape[1], probe=probe)
         if column.ndim > 1:
             raise FormulaError(
                 f"{code} has several columns, so it cannot be a factor.", program.expression.origin
             )
     coded = as_coded(column)
-    return Sighting(0, tuple(coded.present()), coded.levels if coded.declared else None, row_wise)
+    return Sighting(0, tuple(coded.present()), coded.levels if coded.declared else None, probe)
 
 
 def merge_levels(sightings: list[Sighting]) -> tuple[list[Any], tuple[Any, ...] | None]:
@@ -93,7 +93,6 @@ class Factor:
     def learn_levels(self, sightings: list[Sighting], n_observations: float) -> None:
         """Settle the kind and the levels, from what each part of the data shows."""
         program = self.program
-        self.frozen = not all(sighting.row_wise for sighting in sightings)
         self.width = max(sighting.width for sighting in sightings)
         if self.width:
             return

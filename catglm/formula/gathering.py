@@ -57,6 +57,7 @@ class Cleaned(NamedTuple):
     positions: Array | None
     n_missing: int
     n_zero_weight: int
+    outside: Table | None
 
 
 class Glance(NamedTuple):
@@ -99,12 +100,23 @@ class Gatherer:
     def clean(self, scope: Scope) -> Cleaned:
         """Drop incomplete and weightless rows, and give each count an observation."""
         table, missing = scope.read()
-        return self.select(
-            table, any_missing(missing, len(table), self.missing), scope.row_labels()
-        )
+        incomplete = any_missing(missing, len(table), self.missing)
+        unplaced = {n: missing[n] for n in (self.weights, self.groups, self.strata) if n in missing}
+        return self.select(table, incomplete, any_missing(unplaced, len(table)), scope.row_labels())
 
-    def select(self, table: Table, incomplete: Array, labels: pd.Index) -> Cleaned:
-        """Keep the rows that are complete and have weight."""
+    def _clusters(self, table: Table) -> dict[str, Column]:
+        names = {GROUPS: self.groups, STRATA: self.strata}
+        return {key: table.columns[name] for key, name in names.items() if name}
+
+    def _outside(self, table: Table, unplaced: Array) -> Table | None:
+        """Return the clusters of the rows that a sampling weight of 0 leaves out."""
+        if self.weighting != "sampling" or not self.groups:
+            return None
+        rows = np.flatnonzero((table.columns[str(self.weights)] == 0) & ~unplaced)
+        return Table(self._clusters(table), len(table)).take(rows) if len(rows) else None
+
+    def select(self, table: Table, incomplete: Array, unplaced: Array, labels: pd.Index) -> Cleaned:
+        """Keep the rows that are complete and have weight. `unplaced` lack a weight or cluster."""
         positions = np.flatnonzero(~incomplete) if incomplete.any() else None
         weights = None
         n_complete = len(table) if positions is None else len(positions)
@@ -138,19 +150,15 @@ class Gatherer:
         columns: dict[str, Column] = {
             name: numbers(used.columns[name], "offset") for name in self.offsets
         }
-        columns |= {
-            key: used.columns[name]
-            for key, name in ((GROUPS, self.groups), (STRATA, self.strata))
-            if name
-        }
         return Cleaned(
-            used.assign(columns),
+            used.assign(columns | self._clusters(used)),
             outcome,
             weights,
             labels,
             positions,
             len(table) - n_complete,
             n_complete - n_used,
+            self._outside(table, unplaced),
         )
 
     def _outcome(self, table: Table) -> Coded:
@@ -209,6 +217,15 @@ class Gatherer:
         factor = n_observations / weight if weighting == "sampling" else 1.0
         return response, provenance, partial(self.finish, response, provenance, factor)
 
+    def require_row_wise(self, probe_all: Callable[[Any], list[Table | None]]) -> None:
+        """Refuse a response such as pd.qcut(u, 3), which other rows would give another meaning."""
+        for program in self.response:
+            if program.source and not program.is_row_wise(probe_all(program.probe)):
+                raise ValueError(
+                    f"The response {program.expression.code} depends on all the rows at once, so it"
+                    " cannot be computed by partition or on new data. Make it a column first."
+                )
+
     def whole(self, part: Cleaned) -> Observations:
         """Finish a part that is all the data."""
         *_, finish = self.settle([self.glance(part)])
@@ -236,6 +253,7 @@ class Gatherer:
             part.labels,
             part.positions,
             self.grouped,
+            part.outside,
         )
 
 
@@ -268,11 +286,12 @@ def learn_encoder(
 
     factors = {code: Factor(program) for code, program in programs.items()}
     for factor, sightings in zip(factors.values(), zip(*filter(None, sample.map(sight_all)))):
+        factor.frozen = not factor.program.is_row_wise([seen.probe for seen in sightings])
+        if factor.frozen:
+            sample.in_memory(f"{factor.code}, whose value depends on other rows,")
         factor.learn_levels(list(sightings), max(sample.nobs, sample.totals.n_observations))
     if frozen := [factor for factor in factors.values() if factor.frozen]:
-        rows = sample.in_memory(
-            f"{listing(f.code for f in frozen)}, whose value depends on other rows,"
-        )
+        rows = sample.in_memory("This formula")
         if table_of is not _rows_of:
             raise ValueError(
                 f"The value of {frozen[0].code} in one row depends on the other rows. Compute it as"

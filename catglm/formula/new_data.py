@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from catglm.core import Array
 from catglm.formula.columns import Table
@@ -43,7 +44,9 @@ def labelled_columns(exog: Any, names: Sequence[str] | None = None) -> Any:
         if all(isinstance(name, str) for name in exog.columns):
             return exog
         return exog.set_axis([str(name) for name in exog.columns], axis=1)
-    exog = np.asarray(exog)
+    if sparse.issparse(exog):
+        raise ValueError("exog is a sparse matrix. Pass exog.toarray(), or factors in a formula.")
+    exog = exog if np.ma.isMaskedArray(exog) else np.asarray(exog)
     if exog.ndim == 1:
         exog = exog[None] if names is not None and len(names) > 1 else exog[:, None]
     if exog.ndim != 2 or (names is not None and exog.shape[1] != len(names)):

@@ -128,6 +128,8 @@ class _Expander:
         except PatsyError as error:
             place = self.origin(error) if error.origin else Origin(self.text, start, end)
             raise FormulaError(error.message, place) from None
+        except IndexError:  # From Python 3.12 a lone backslash gives no tokens at all.
+            raise FormulaError("This holds no term.", Origin(self.text, start, end)) from None
 
     def merge(self, into: dict[Any, Term], terms: Iterable[Term], node: Any) -> dict[Any, Term]:
         for term in terms:

@@ -22,7 +22,8 @@ class Response:
     Attributes
     ----------
     kind : str
-        "ordered" or "nominal" if the data say so, else "numbers" or "counts".
+        "ordered" or "nominal" if the data say so, else "numbers" or "counts"; "tree" for
+        nominal labels that a tree arranges.
     has_order : bool
         Whether the order of `categories` is the user's, and not just alphabetical.
     empty : tuple
@@ -73,8 +74,7 @@ class Response:
             )
         if empty:
             warn(
-                f"The response {name} has no rows in {listing(empty)}, so the model leaves that"
-                " out.",
+                f"The response {name} is never {listing(empty)}, so the model leaves that out.",
                 DataWarning,
             )
         return cls(name, tuple(present), kind, has_order, empty)
@@ -91,12 +91,18 @@ class Response:
 
     def require_order(self, purpose: str) -> None:
         """Raise a ValueError unless the categories have a stated order."""
-        if not self.has_order and len(self.categories) > 2:
+        if self.has_order or len(self.categories) <= 2:
+            return
+        if self.kind == "tree":
             raise ValueError(
-                f"{purpose} needs the order of {self.name}'s categories, and alphabetical order is "
-                f"seldom right. Pass categories=[...] with {listing(self.categories, 20)} from "
-                "lowest to highest, or use an ordered Categorical."
+                f"{purpose} needs the order of all {self.name}'s categories. If only some are "
+                "ordered, use their node, fit.nodes[name]. If all are, pass categories=[...]."
             )
+        raise ValueError(
+            f"{purpose} needs the order of {self.name}'s categories, and alphabetical order is "
+            f"seldom right. Pass categories=[...] with {listing(self.categories, 20)} from "
+            "lowest to highest, or use an ordered Categorical."
+        )
 
 
 def _checked_categories(name: str, categories: Any, present: Sequence[Any]) -> tuple[Any, ...]:

@@ -13,8 +13,9 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.core.rows import Rows, RowSource
-from catglm.formula.columns import Column, Table
+from catglm.formula.columns import Column, Table, clean, concatenate
 from catglm.formula.response import Response
+from catglm.formula.scope import is_vector
 
 T = TypeVar("T")
 
@@ -98,7 +99,11 @@ class Sample(ABC):
         def regrouped(part: Observations) -> Observations:
             codes = group_of.take(part.codes)
             part = replace(part, codes=codes, response=response)
-            return part.take(np.flatnonzero(codes >= 0)) if group_of.min() < 0 else part
+            if group_of.min() >= 0:
+                return part
+            if part.provenance.clustered:
+                part = replace(part, outside=part.clusters(np.flatnonzero(codes < 0)))
+            return part.take(np.flatnonzero(codes >= 0))
 
         return self.transform(regrouped, response)
 
@@ -118,6 +123,9 @@ class Observations(Sample):
         Each observation's row in the input, whose index is `labels`; None if every row is used.
     grouped : bool
         Whether the input held counts, so that successive observations can share a row.
+    outside : Table, optional
+        The clusters of rows that were sampled, but are not in this subpopulation or node. They
+        add nothing to a total, yet they count towards its variance.
     """
 
     table: Table
@@ -128,6 +136,7 @@ class Observations(Sample):
     labels: pd.Index
     positions: Array | None = None
     grouped: bool = False
+    outside: Table | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -167,6 +176,40 @@ class Observations(Sample):
             weights=weights,
             positions=positions,
         )
+
+    def clusters(self, index: slice | Array = slice(None)) -> Table:
+        """Return the strata and groups of some observations, followed by those of `outside`."""
+        columns = {
+            n: self.table.columns[n][index] for n in (STRATA, GROUPS) if n in self.table.columns
+        }
+        if self.outside is not None:
+            columns = {n: concatenate([c, self.outside.columns[n]]) for n, c in columns.items()}
+        return Table(columns, len(columns[GROUPS]))
+
+    def column(self, name: str, value: Any) -> Column:
+        """Read the argument `name`: a column of the table, or a vector by input or fitted row."""
+        if isinstance(value, str):
+            if value not in self.table.columns:
+                raise ValueError(
+                    f"This fit does not hold the column {value!r}. Pass {name} as a vector, such"
+                    f" as data[{value!r}]."
+                )
+            return self.table.columns[value]
+        n_rows = len(self.first_of_each_row)
+        picks = {len(self.labels): self.input_rows(), n_rows: self.row_numbers()}
+        if not is_vector(value) or len(value) not in picks:
+            raise ValueError(f"{name} needs a value for each of the {n_rows:,} fitted rows.")
+        indexes = (self.labels, self.by_row().index)
+        if isinstance(value, pd.Series) and not any(map(value.index.equals, indexes)):
+            raise ValueError(
+                f"{name} has a different index from the data. Reindex it, or pass its .to_numpy()."
+            )
+        column, missing = clean(value, name)
+        if missing is not None and missing[picks[len(value)]].any():
+            raise ValueError(
+                f"{name} is missing in some fitted rows. Fill it, or fit without those rows."
+            )
+        return column[picks[len(value)]]
 
     def assign(self, columns: dict[str, Column]) -> Observations:
         """Add columns to the table."""

@@ -20,6 +20,7 @@ from catglm.inference.protocol import Fit, Shift
 from catglm.inference.report import Report, Reportable, Section, estimate_header, estimate_rows
 from catglm.inference.scenarios import (
     Population,
+    Variable,
     average,
     describe_variable,
     difference_label,
@@ -29,7 +30,7 @@ from catglm.inference.scenarios import (
     value_labels,
 )
 from catglm.inference.wald import estimate_table
-from catglm.messages import as_list
+from catglm.messages import as_list, check_choice
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +58,17 @@ class Effects(Reportable):
     def margeff_se(self) -> pd.DataFrame:
         """The standard errors."""
         return self.se
+
+    @property
+    def tvalues(self) -> pd.DataFrame:
+        """The z statistics."""
+        return self.estimate / self.se
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """The two-sided p-values."""
+        values = self.summary_frame()["pvalue"].to_numpy().reshape(self.se.shape)
+        return pd.DataFrame(values, self.se.index, self.se.columns)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `estimate`, `se`, `z`, `pvalue`, `lower` and `upper` by row and category."""
@@ -194,8 +206,22 @@ def _check_crossing(totals: list[Array]) -> list[Array]:
     return totals
 
 
+def _as_dummy(population: Population, variable: Variable) -> Variable:
+    """Treat a number that takes two values as a factor."""
+    if variable.smooth and len(values := np.unique(population.own_values(variable.name)[0])) == 2:
+        return Variable(variable.name, False, values.tolist())
+    return variable
+
+
 def get_margeff(
-    fit: Fit, at: Any = "overall", variables: Any = None, *, which: str = "prob", scores: Any = None
+    fit: Fit,
+    at: Any = "overall",
+    variables: Any = None,
+    *,
+    which: str = "prob",
+    scores: Any = None,
+    dummy: bool = False,
+    method: str = "dydx",
 ) -> Effects:
     """Estimate how each original variable changes the probabilities.
 
@@ -214,6 +240,10 @@ def get_margeff(
     which : {"prob", "cumulative", "mean"}
     scores
         As for `predict`.
+    dummy : bool
+        Give a number that takes only two values the difference between them, not a slope.
+    method : "dydx"
+        Accepted as in statsmodels. There are no elasticities.
 
     Returns
     -------
@@ -225,7 +255,10 @@ def get_margeff(
     outcome = outcome_of(structure.response, which, scores)
     population = population_at(fit, at, fitted)
     names = structure.variables if variables is None else as_list(variables)
+    check_choice("method", method, ["dydx"])
     described = [describe_variable(fit, fitted, name) for name in names]
+    if dummy:
+        described = [_as_dummy(fitted, variable) for variable in described]
     shifts = {v.name: parts for v in described if v.smooth and (parts := structure.shifts(v.name))}
     known = _shift_slopes(fit, population, fitted, shifts) if shifts else {}
     totals = {}
@@ -282,15 +315,10 @@ def standardized(
     fitted = fitted_population(fit, "standardized")
     outcome = outcome_of(fit.specification.response, which, scores)
     population = population_at(fit, at, fitted)
-    variable = describe_variable(fit, fitted, by)
+    variable = _as_dummy(fitted, describe_variable(fit, fitted, by))
     if values is None:
-        values = (
-            variable.values
-            or np.unique(
-                fitted.quantiles(by, [0.0, 1.0] if _is_binary(fitted, by) else [0.25, 0.5, 0.75])
-            ).tolist()
-        )
-    values = list(values)
+        values = variable.values or np.unique(fitted.quantiles(by, [0.25, 0.5, 0.75])).tolist()
+    values = as_list(values)
     totals = _check_crossing([average(fit, population.setting(by, value)) for value in values])
     note = (
         f"Each row is the average of which={which!r} with {by} set to that value and the other"
@@ -316,8 +344,3 @@ def standardized(
             note,
         ),
     )
-
-
-def _is_binary(population: Population, name: str) -> bool:
-    column = population.own_values(name)[0]
-    return bool(np.isin(column, [column.min(), column.max()]).all())

@@ -50,6 +50,11 @@ def _odds_in_words(part: Component, category: Any) -> str:
 
 
 def _meaning(part: Component, parameter: Parameter) -> str:
+    predictor = part.likelihood.predictor
+    attributes = predictor.split(np.array(part.specification.names)).attributes
+    if part.likelihood.cdf.name == "logistic" and parameter.column in attributes:
+        sides = "for" if predictor.sign > 0 else "against"
+        return f"odds {sides} an alternative, when its own value rises"
     if part.likelihood.cdf.name == "logistic":
         return _odds_in_words(part, parameter.category)
     if parameter.category is None or len(part.equations) == 2:

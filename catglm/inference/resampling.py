@@ -20,6 +20,7 @@ from catglm.inference.prediction import (
 )
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit, require_maximum
+from catglm.inference.randomness import stream
 from catglm.inference.report import Report, Reportable, Section, number
 from catglm.inference.sandwich import check_strata, cluster_numbers
 from catglm.inference.wald import critical_value
@@ -49,7 +50,7 @@ def simulate(
     """
     check_count("draws", draws, 1)
     rows = rows_to_predict(fit, new, offset)
-    rng = np.random.default_rng(seed)
+    rng = stream(seed, "simulate")
     response = fit.specification.response
     values = rows.spread(
         warn_of_crossing(probabilities(fit.specification, fit.estimate.params, rows.table))
@@ -135,7 +136,9 @@ def _resampler(
             weights * np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows))
         )
     numbers, labels = cluster_numbers(rows)
-    strata = pd.Series(np.arange(len(labels))).groupby(labels.get_level_values(0))
+    of_cluster = labels.get_level_values(0)
+    reached = np.flatnonzero(of_cluster.isin(of_cluster[numbers]))
+    strata = pd.Series(reached).groupby(of_cluster[reached])
     check_strata(strata.size())
 
     def draw() -> Array:
@@ -143,7 +146,7 @@ def _resampler(
         multiples = np.empty(len(labels))
         for members in strata.indices.values():
             size = len(members)
-            multiples[members] = (
+            multiples[reached[members]] = (
                 rng.multinomial(size - 1, np.full(size, 1 / size)) * size / (size - 1)
             )
         return weights * multiples[numbers]
@@ -184,7 +187,7 @@ def bootstrap(
         fit = fit.clustered(groups, strata)
     rows = fit.sample.in_memory("The bootstrap")
     clustered = fit.options.cov_type == "cluster"
-    draw = _resampler(rows, clustered, np.random.default_rng(seed))
+    draw = _resampler(rows, clustered, stream(seed, "bootstrap"))
 
     def measure(one: Fit) -> pd.Series:
         if statistic is None:

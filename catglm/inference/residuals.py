@@ -10,10 +10,11 @@ import pandas as pd
 from scipy import special
 
 from catglm.core import Array
-from catglm.formula.columns import as_coded, as_series, clean
+from catglm.formula.columns import as_coded, as_series
 from catglm.formula.sample import Observations
 from catglm.inference.prediction import category_index, probabilities
 from catglm.inference.protocol import Fit
+from catglm.inference.randomness import stream
 from catglm.messages import check_choice
 
 
@@ -70,7 +71,7 @@ def surrogate_residuals(fit: Fit, observations: Observations, seed: Any) -> pd.S
     own = (observations.codes, np.arange(len(observations)))
     position = (
         np.cumsum(values, axis=0)[own]
-        - np.random.default_rng(seed).random(len(observations)) * values[own]
+        - stream(seed, "residuals").random(len(observations)) * values[own]
     )
     position = position.clip(1e-300, 1 - 1e-16)
     return pd.Series(surrogate_quantile(fit)(position), observations.index, name="surrogate")
@@ -129,16 +130,13 @@ def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
     DataFrame
         `observed`, `expected` and the Pearson `residual`, by group and category.
     """
-    cells = cells_of(fit, fit.sample.in_memory("observed_expected"))
-    index: pd.Index = category_index(cells.rows.response).rename("category")
+    observations = fit.sample.in_memory("observed_expected")
+    cells = cells_of(fit, observations)
+    index: pd.Index = category_index(observations.response).rename("category")
     groups = np.zeros(len(cells.rows), np.intp)
-    if isinstance(by, str):
-        check_choice("variable", by, fit.specification.variables)
     if by is not None:
-        column, missing = clean(cells.rows.table.columns[by] if isinstance(by, str) else by, "by")
-        if len(column) != len(groups) or missing is not None:
-            raise ValueError(f"by needs a label for each of the {len(groups):,} fitted rows.")
-        groups, labels = pd.factorize(as_series(as_coded(column)), sort=True)
+        column = as_coded(observations.column("by", by))[observations.first_of_each_row]
+        groups, labels = pd.factorize(as_series(column), sort=True)
         index = pd.MultiIndex.from_product(
             [labels, index], names=[by if isinstance(by, str) else "group", "category"]
         )

@@ -19,6 +19,7 @@ from catglm.inference.protocol import Structure
 from catglm.messages import listing
 
 Contributions = Callable[[Observations], Array]
+_ONE_CLUSTER = "Clustered errors need at least two groups, and these rows are all in one."
 
 
 def _squares(contributions: Contributions, size: int, part: Observations) -> Array:
@@ -35,19 +36,18 @@ def _squares(contributions: Contributions, size: int, part: Observations) -> Arr
 
 def cluster_numbers(part: Observations) -> tuple[Array, pd.MultiIndex]:
     """Number the clusters, and give each one's stratum and group. Groups nest in strata."""
-    numbers = part.table.group_numbers(
-        name for name in (STRATA, GROUPS) if name in part.table.columns
-    )
+    table = part.clusters()
+    numbers = table.group_numbers(table.columns)
     first = np.empty(numbers.max(initial=-1) + 1, np.intp)
-    first[numbers] = np.arange(len(part))
+    first[numbers] = np.arange(len(table))
 
     def labels(name: str) -> Array:
-        column = part.table.columns.get(name, np.zeros(len(part)))[first]
-        return (
-            np.array(column.levels, object)[column.codes] if isinstance(column, Coded) else column
-        )
+        column = table.columns.get(name, np.zeros(len(table)))[first]
+        if isinstance(column, Coded):
+            return np.array(column.levels, object)[column.codes]
+        return column
 
-    return numbers, pd.MultiIndex.from_arrays([labels(STRATA), labels(GROUPS)])
+    return numbers[: len(part)], pd.MultiIndex.from_arrays([labels(STRATA), labels(GROUPS)])
 
 
 def _cluster_totals(contributions: Contributions, size: int, part: Observations) -> pd.DataFrame:
@@ -70,9 +70,7 @@ def _cluster_totals(contributions: Contributions, size: int, part: Observations)
 def check_strata(sizes: pd.Series) -> None:
     """Refuse strata that have one cluster, given each stratum's number of clusters."""
     if sizes.sum() < 2:
-        raise ValueError(
-            "Clustered errors need at least two groups, and these rows are all in one."
-        )
+        raise ValueError(_ONE_CLUSTER)
     if (sizes < 2).any():
         raise ValueError(
             f"Only one cluster is in stratum {listing(sizes.index[sizes < 2].unique(), 5)}, so its "
@@ -93,6 +91,11 @@ def robust_variance(
     totals = (
         parts[0] if len(parts) == 1 else pd.concat(parts).groupby(level=[0, 1], sort=False).sum()
     )
+    filled = (totals != 0).any(axis=1)
+    if filled.sum() == 1:
+        raise ValueError(_ONE_CLUSTER)
+    # A stratum that the rows never reach says nothing about them.
+    totals = totals[filled.groupby(level=0).transform("any") | ~filled.any()]
     strata = totals.groupby(level=0, sort=False)
     check_strata(strata.size())
     sizes = strata[0].transform("size").to_numpy()

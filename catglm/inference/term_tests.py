@@ -35,11 +35,11 @@ class _Test(NamedTuple):
     note: str = ""
 
 
-def _settle(fit: Fit, method: str | None, valid: Sequence[str]) -> str:
+def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "wald") -> str:
     fit.sample.require_rows("A test by term")
     require_maximum(fit, "A test by term")
     if method is None:
-        return "wald" if likelihood_obstacle(fit) else "lr"
+        return robust if likelihood_obstacle(fit) else "lr"
     check_choice("method", method, valid)
     if method == "lr":
         require_likelihood(fit, "A likelihood ratio test", "method='wald'")
@@ -234,14 +234,17 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     Parameters
     ----------
     method : {"lr", "wald", "score"}, optional
-        By default "lr", or "wald" for clustered, penalized or sampling-weighted fits.
+        By default "lr", or "score" for clustered or sampling-weighted fits. With two categories the
+        scale is weakly determined, and the Wald test rejects far too often.
 
     Returns
     -------
     DataFrame
         `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
     """
-    method = _settle(fit, method, _METHODS)
+    if is_penalized(fit):
+        raise ValueError("scale_test needs scale terms, which a penalized fit cannot have.")
+    method = _settle(fit, method, _METHODS, robust="score")
     terms = fit.specification.terms
     tests = {
         term.label: partial(_extension, fit, method, [term], "scale")

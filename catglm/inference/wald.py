@@ -77,18 +77,26 @@ def chi2_pvalue(statistic: float, df: float) -> float:
     return float(special.chdtrc(df, max(statistic, 0.0))) if df > 0 else np.nan
 
 
+def _hotelling(statistic: float, df: float, clusters: float) -> tuple[float, float]:
+    """Return the F statistic, and its second df, for a covariance estimated on `clusters` df."""
+    return statistic * (clusters - df + 1) / (clusters * df), clusters - df + 1
+
+
 def joint_pvalue(fit: Fit, statistic: float, df: float) -> float:
     """Return the p-value of a Wald or score statistic.
 
     With clusters, a joint test on chi-squared rejects far too often, since it inverts a noisy
     covariance. Hotelling's distribution allows for that.
     """
-    clusters = fit.covariance.df
-    if df <= 1 or np.isinf(clusters):
+    if not is_hotelling(fit, df):
         return chi2_pvalue(statistic, df)
-    return float(
-        special.fdtrc(df, clusters - df + 1, statistic * (clusters - df + 1) / (clusters * df))
-    )
+    ratio, second = _hotelling(statistic, df, fit.covariance.df)
+    return float(special.fdtrc(df, second, ratio))
+
+
+def is_hotelling(fit: Fit, df: float) -> bool:
+    """Tell whether a test of `df` hypotheses refers to Hotelling's distribution."""
+    return bool(df > 1 and np.isfinite(fit.covariance.df))
 
 
 def selector(fit: Fit, positions: Sequence[int]) -> Array:
@@ -189,13 +197,17 @@ def wald_test(
         statistic = float(values @ np.asarray(invcov) @ values)
         df = len(values)
     df = df_constraints or df
+    own = cov_p is None and invcov is None
     if use_f:
-        result = ContrastResults(F=statistic / df, df_denom=_residual_df(fit), df_num=df)
-    else:
-        result = ContrastResults(
-            chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
-        )
-    if fit.options.cov_type == "cluster" and cov_p is None and invcov is None:
+        ratio, second = statistic / df, _residual_df(fit)
+        if own and np.isfinite(fit.covariance.df):
+            ratio, second = _hotelling(statistic, df, fit.covariance.df)
+        return ContrastResults(F=ratio, df_denom=second, df_num=df)
+    result = ContrastResults(
+        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
+    )
+    if own and is_hotelling(fit, df):
+        result.distribution = "hotelling"
         result.pvalue = np.float64(joint_pvalue(fit, statistic, df))
     return result
 

@@ -152,6 +152,7 @@ class DaskScope(Scope):
     def gather(self, gatherer: Gatherer) -> Sample:
         names = list(self.vectors)
         parts = _lazily(partial(_clean, gatherer, names), self.frame[names].to_delayed())
+        gatherer.require_row_wise(lambda probe: _each(lambda part: probe(part.table), parts))
         response, provenance, finish = gatherer.settle(_each(gatherer.glance, parts))
         return PartitionedSample(_lazily(finish, parts), response, provenance)
 

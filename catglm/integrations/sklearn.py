@@ -6,10 +6,11 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from catglm.core import Array
 from catglm.formula.columns import match_labels
-from catglm.messages import AliasingWarning, import_extra
+from catglm.messages import AliasingWarning, import_extra, listing
 from catglm.model.flat import CatGLM
 
 import_extra("sklearn", "sklearn")
@@ -29,15 +30,15 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
     categories : list, optional
         The classes in order. An ordinal ratio on text needs it, unless `y` is an ordered
         Categorical. Classes that a training fold lacks are left out.
-    local : list of int, optional
-        The positions of columns that have local effects, whatever the `design`.
+    local : list of str or int, optional
+        The names or positions of columns that have local effects, whatever the `design`.
 
     Attributes
     ----------
     classes_ : ndarray
         The classes, sorted as scikit-learn expects; the columns of `predict_proba`.
     result_ : CatGLMResults
-        The fit, without its rows. Its columns are named x1, x2, ...
+        The fit, without its rows. Unnamed columns are called x1, x2, ...
     """
 
     def __init__(
@@ -80,14 +81,12 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         if len(np.unique(y if weights is None else y[weights != 0])) < 2:
             raise ValueError("A classifier needs two or more classes, but y has one class.")
         if order is not None:
-            order = [
-                label
-                for label, at in zip(order, match_labels(order, self.classes_.tolist()))
-                if at >= 0
-            ]
+            order = self._seen(order)
         options = {name: getattr(self, name) for name in ("ratio", "cdf", "design", "thresholds")}
+        if hasattr(self, "feature_names_in_"):
+            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
         model = CatGLM(
-            y,
+            pd.Series(y, name="(class)"),
             X,
             categories=order,
             local=() if self.local is None else self.local,
@@ -100,6 +99,16 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
             self.result_ = model.fit(penalty=self.penalty)
         self.result_.remove_data()
         return self
+
+    def _seen(self, order: Any) -> list[Any]:
+        """Leave out the categories that this training set lacks."""
+        found = match_labels(order, self.classes_.tolist())
+        if (found < 0).all():
+            raise ValueError(
+                f"y holds {listing(self.classes_)}, none of which is in categories. If a "
+                "scikit-learn tool has recoded y, give it y as whole numbers in the right order."
+            )
+        return [label for label, position in zip(order, found) if position >= 0]
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`."""

@@ -29,7 +29,14 @@ def _effects_by_name(effects: dict[str, Any], columns: list[str]) -> dict[str, s
     by_position: dict[Any, str] = dict(enumerate(columns))
     effect_of: dict[str, str] = {}
     for effect, chosen in effects.items():
-        for column in as_list(chosen):
+        chosen = as_list(chosen)
+        if np.asarray(chosen).dtype == bool:
+            if len(chosen) != len(columns):
+                raise ValueError(
+                    f"A mask for {effect} needs a value for each of the {len(columns)} columns."
+                )
+            chosen = np.flatnonzero(chosen).tolist()
+        for column in chosen:
             name = by_position.get(column, str(column))
             check_choice(f"{effect} column", name, columns)
             if effect_of.setdefault(name, effect) != effect:

@@ -15,7 +15,6 @@ from statsmodels.base.model import LikelihoodModel
 from catglm.core import Array
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
-from catglm.formula.columns import Column, clean
 from catglm.formula.new_data import NewRows
 from catglm.formula.sample import GROUPS, STRATA, Sample
 from catglm.formula.scope import Scope, is_vector
@@ -138,48 +137,17 @@ class CategoricalModel(LikelihoodModel):
                 scope=scope, options=replace(recipe.options, clusters=clusters)
             ).make()
         rows = self.sample.in_memory("Adding clusters")
-        columns = {
-            name: column
-            for name, column in rows.table.columns.items()
-            if name not in (GROUPS, STRATA)
-        }
-        for name, value in clusters.items():
-            columns[f"({name})"] = self._cluster_column(name, value)
+        sampled = rows.provenance.weighting == "sampling"
+        if "strata" in clusters and sampled and rows.provenance.n_zero_weight:
+            raise ValueError(
+                "This fit no longer holds its rows of weight 0, whose clusters count within "
+                "strata. Pass cov_kwds to catglm() itself."
+            )
+        columns = {n: c for n, c in rows.table.columns.items() if n not in (GROUPS, STRATA)}
+        columns |= {f"({name})": rows.column(name, value) for name, value in clusters.items()}
         provenance = replace(rows.provenance, clustered=True)
-        return self.on(
-            replace(rows, table=replace(rows.table, columns=columns), provenance=provenance)
-        )
-
-    def _cluster_column(self, name: str, value: Any) -> Column:
-        """Read groups or strata for rows that are already chosen."""
-        rows = self.sample.in_memory("Adding clusters")
-        if isinstance(value, str):
-            if value not in rows.table.columns:
-                raise ValueError(
-                    f"This fit does not hold the column {value!r}. Pass {name} as a vector."
-                )
-            return rows.table.columns[value]
-        sizes = {
-            len(rows.labels): rows.input_rows(),
-            len(rows.first_of_each_row): rows.row_numbers(),
-        }
-        if not is_vector(value) or len(value) not in sizes:
-            raise ValueError(
-                f"{name} needs a value for each of the {len(rows.first_of_each_row):,} fitted rows."
-            )
-        if isinstance(value, pd.Series) and not any(
-            map(value.index.equals, (rows.labels, rows.by_row().index))
-        ):
-            raise ValueError(
-                f"{name} has a different index from the data. Reindex it, or pass its .to_numpy()."
-            )
-        column, missing = clean(value, name)
-        if missing is not None and missing[sizes[len(value)]].any():
-            raise ValueError(
-                f"{name} is missing in some fitted rows. Pass it to catglm() itself, which drops"
-                " them."
-            )
-        return column[sizes[len(value)]]
+        table = replace(rows.table, columns=columns)
+        return self.on(replace(rows, table=table, provenance=provenance, outside=None))
 
     def checked(self, params: Any, name: str = "params") -> Array:
         """Return parameters as an array, matching a Series by name."""

@@ -45,6 +45,8 @@ class ModelOptions:
         if self.ratio is not None:
             resolve_ratio(self.ratio)
         object.__setattr__(self, "cdf", resolve_cdf(self.cdf))
+        if not isinstance(self.scale, str | None):
+            raise ValueError("scale is a right-hand side in the data's columns, such as 'x1 + x2'.")
         check_choice("design", self.design, (None, "global", "local"))
         check_choice("sign", self.sign, ("plus", "minus"))
         check_choice("thresholds", self.thresholds, THRESHOLDS)
@@ -119,6 +121,12 @@ class Reader:
     ) -> None:
         self.scope, self.options = scope, options
         self.response = [Program.compile(expression, scope) for expression in response]
+        for program in self.response:
+            if program.transforms:
+                raise FormulaError(
+                    "The response cannot use center() or the like. Compute it as a column first.",
+                    program.expression.origin,
+                )
         self.programs: dict[str, Program] = {}
         self.offsets: list[str] = []
         self._keys = {

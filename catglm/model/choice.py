@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class _LongData(NamedTuple):
         by_case = replace(
             gatherer, response=[replace(program, variables=[_CHOSEN], source=None)], offsets=()
         )
-        return by_case.select(wide, self.cases.incomplete, self.cases.labels)
+        return by_case.select(wide, self.cases.incomplete, self.cases.incomplete, self.cases.labels)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,6 +88,23 @@ class ChoiceSpecification(Specification):
     def varies(self, regressor: Regressor) -> bool:
         """Tell whether a regressor differs between the alternatives of a case."""
         return any(name in self.layout.varying for name in self.encoder.variables([regressor]))
+
+    def without_cancelled(self) -> Self:
+        """Drop an attribute's columns that are the same in every utility, and so cancel.
+
+        Coding `a:b` in full gives columns for the case's factor b alone.
+        """
+
+        def cancels(regressor: Regressor) -> bool:
+            read = (
+                name for code in regressor.term for name in self.encoder.factors[code].variables
+            )
+            attribute = regressor.effect == "global" and not set(read).isdisjoint(
+                self.layout.varying
+            )
+            return attribute and not self.varies(regressor)
+
+        return replace(self, regressors=tuple(r for r in self.regressors if not cancels(r)))
 
     @cached_property
     def attributes(self) -> list[Regressor]:
@@ -275,4 +292,5 @@ def build_choice(
         gatherer=gatherer,
         layout=layout,
     )
-    return ChoiceModel.checked_on(specification, sample)
+    assert isinstance(specification, ChoiceSpecification)
+    return ChoiceModel.checked_on(specification.without_cancelled(), sample)

@@ -160,19 +160,29 @@ def read_specification(state: State, shared: State) -> Specification:
     )
 
 
+def _write_table(table: Table) -> State:
+    columns = {
+        name: _pick(c, "codes levels declared ordered") if isinstance(c, Coded) else c
+        for name, c in table.columns.items()
+    }
+    return {"columns": columns, "n_rows": len(table)}
+
+
+def _read_table(state: State) -> Table:
+    columns = {n: Coded(**c) if isinstance(c, dict) else c for n, c in state["columns"].items()}
+    return Table(columns, state["n_rows"])
+
+
 def write_sample(sample: Sample, with_rows: bool) -> State:
     """Write a sample's sizes, and its rows if they are wanted and in memory."""
-    state = {
+    state: State = {
         "response": _write_response(sample.response),
         "provenance": _pick(sample.provenance, "weighting n_missing n_zero_weight clustered"),
         "totals": _pick(sample.totals, "counts n_observations n_rows"),
     }
     if with_rows and isinstance(sample, Observations):
-        columns = sample.table.columns
-        state["columns"] = {
-            name: _pick(c, "codes levels declared ordered") if isinstance(c, Coded) else c
-            for name, c in columns.items()
-        }
+        state["table"] = _write_table(sample.table)
+        state["outside"] = None if sample.outside is None else _write_table(sample.outside)
         state["rows"] = _pick(sample, "codes weights labels positions grouped")
     return state
 
@@ -183,11 +193,9 @@ def read_sample(state: State) -> Sample:
     provenance = Provenance(**state["provenance"])
     if "rows" not in state:
         return RemovedSample(response, provenance, Totals(**state["totals"]))
-    columns = {
-        name: Coded(**c) if isinstance(c, dict) else c for name, c in state["columns"].items()
-    }
     return Observations(
-        Table(columns, len(state["rows"]["codes"])),
+        _read_table(state["table"]),
+        outside=None if state["outside"] is None else _read_table(state["outside"]),
         response=response,
         provenance=provenance,
         **state["rows"],

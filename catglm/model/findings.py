@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from catglm.inference.protocol import FitOptions
 from catglm.messages import AliasingWarning, BoundaryWarning, SeparationWarning
 
 
@@ -23,6 +25,16 @@ def _joined(names: Any, limit: int = 12) -> str:
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
+def _runaway(fit: Any) -> str | None:
+    """Name the likely cause, and the remedy, if a nonlinear part has run off."""
+    predictor = fit.likelihood.predictor
+    if predictor.n_shape and fit.estimate.params[-1] < math.log(0.2):
+        return "The estimated df heads for 0. Fix it, as in cdf='student(1)'."
+    if predictor.n_scale:
+        return "The scale of some rows may be heading for 0 or infinity. Simplify the scale terms."
+    return None
+
+
 def _separation(fit: Any) -> str:
     lost = [
         p for p, diverges in zip(fit.specification.parameters, fit.estimate.diverging) if diverges
@@ -31,7 +43,7 @@ def _separation(fit: Any) -> str:
     likelihood = fit.likelihood
     remedy = "Pass penalty='jeffreys' for finite estimates, merge sparse levels, or drop the term."
     if not likelihood.predictor.linear:
-        remedy = "Simplify the model, or merge sparse levels."
+        remedy = _runaway(fit) or "Simplify the model, or merge sparse levels."
     elif likelihood.cdf.log_concave and not likelihood.concave:
         remedy = (
             "Merge sparse levels, drop the term, or pass penalty='jeffreys', which is surest with"
@@ -39,11 +51,23 @@ def _separation(fit: Any) -> str:
         )
     elif likelihood.can_cross:
         remedy = "Make the local terms global, merge sparse levels, or try penalty='jeffreys'."
+    height = "the supremum" if likelihood.concave else "the highest that the search found"
     return (
         f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists"
         f" for {_joined(p.name for p in lost)}. Their values are arbitrary and their standard"
-        f" errors are NaN; llf is the supremum, and any other estimates are valid. {remedy}"
+        f" errors are NaN; llf is {height}, and any other estimates are valid. {remedy}"
     )
+
+
+def _convergence_remedy(fit: Any) -> str:
+    options, exhausted = fit.options, fit.estimate.iterations >= fit.options.maxiter
+    if options.tol and not exhausted:
+        return "Lower tol."
+    if options.maxiter >= FitOptions.maxiter and (cause := _runaway(fit)):
+        return cause
+    if exhausted:
+        return "Raise maxiter, or simplify the model."
+    return "It ran out of precision: check for outliers, or try another cdf."
 
 
 def _of_component(fit: Any) -> Iterator[Finding]:
@@ -63,16 +87,9 @@ def _of_component(fit: Any) -> Iterator[Finding]:
     if estimate.diverging.any():
         yield Finding(_separation(fit), SeparationWarning)
     if not estimate.stationary:
-        remedy = "Raise maxiter, or simplify the model."
-        if estimate.iterations < fit.options.maxiter:
-            remedy = (
-                "Lower tol."
-                if fit.options.tol
-                else "It ran out of precision: check for outliers, or try another cdf."
-            )
         yield Finding(
             f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates"
-            f" and standard errors are not valid. {remedy}",
+            f" and standard errors are not valid. {_convergence_remedy(fit)}",
             ConvergenceWarning,
         )
     if estimate.n_binding:

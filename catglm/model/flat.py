@@ -42,7 +42,7 @@ class CatGLM(CategoricalModel):
     exog : array-like or DataFrame, optional
         The covariates, without a constant. Plain arrays have columns named x1, x2, ...
     local, stereotype : list of str or int, optional
-        Columns with these effects, by name or position. The others follow `design`.
+        Columns with these effects, by name, position or mask. The others follow `design`.
     **options
         The model and data options of `catglm`, except `tree` and `nodes`. `scale` is a formula
         in the columns of `exog`.

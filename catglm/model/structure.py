@@ -164,12 +164,16 @@ class BaseStructure(ABC):
         scope.require_memory("Scoring new data")
         claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
         gatherer = self._gatherer_for(scope)
-        return self._observed(gatherer, gatherer.clean(scope))
+        part = gatherer.clean(scope)
+        gatherer.require_row_wise(lambda probe: [probe(part.table)])
+        return self._observed(gatherer, part)
 
     def _observed(self, gatherer: Gatherer, part: Any) -> Observations:
         if not len(part.table):
             raise ValueError("The new data have no complete rows.")
-        return gatherer.finish(self.response, Provenance(), 1.0, part)
+        sampled = gatherer.weighting == "sampling" and part.weights is not None
+        factor = 1 / part.weights.mean() if sampled else 1.0
+        return gatherer.finish(self.response, Provenance(), factor, part)
 
     def predict(
         self, params: Array, which: str, scores: Any, rows: NewRows

@@ -63,7 +63,10 @@ def _null_test(fit: Any) -> list[list[str]]:
     else:
         kind, statistic, df = "LR", fit.llr, fit.df_model
     pvalue = pvalue_text(wald.joint_pvalue(fit, statistic, df))
-    return [[f"{kind} test vs null", f"chi2 {statistic:.3f} on {df} df, p-value {pvalue}"]]
+    test = f"chi2 {statistic:.3f} on {df} df"
+    if wald.is_hotelling(fit, df):
+        test = f"Hotelling's T2 {statistic:.3f} on {df} and {fit.covariance.df:,} df"
+    return [[f"{kind} test vs null", f"{test}, p-value {pvalue}"]]
 
 
 def _fit_facts(fit: Any) -> list[list[str]]:
@@ -84,7 +87,7 @@ def _fit_facts(fit: Any) -> list[list[str]]:
     errors = {
         "nonrobust": f"{estimate.information} information",
         "HC0": "sandwich (HC0)",
-        "cluster": "sandwich, clustered",
+        "cluster": f"sandwich, clustered, on {fit.covariance.df:,} df (clusters less strata)",
     }
     status = "no: separated" if fit.diverging else "no"
     if fit.converged:

@@ -10,7 +10,7 @@ import pandas as pd
 from catglm.inference.goodness import quantile_groups
 from catglm.inference.wald import critical_value
 from catglm.plots import data
-from catglm.plots.style import DISTINCT, GUIDE, axes, colors, legend, text
+from catglm.plots.style import DISTINCT, GUIDE, axes, category_colors, label_levels, legend, text
 
 _MOST_POINTS = 5000
 
@@ -58,7 +58,7 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     table = data.calibration(fit, new, bins=bins)
     ax = axes(ax)
     response = fit.specification.response
-    palette = colors(len(response.categories), response.has_order)
+    palette = category_colors(fit)
     for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
         ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)
     ax.axline((0, 0), slope=1, **GUIDE)
@@ -67,14 +67,15 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     return ax
 
 
-def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any = None) -> Any:
+def residuals(fit: Any, variable: Any = None, *, seed: Any = 0, ax: Any = None) -> Any:
     """Draw surrogate residuals against a variable, or against their quantiles under the model.
 
     Parameters
     ----------
     fit : CatGLMResults
-    variable : str, optional
-        A trend in the medians suggests a missing term; without it, a bend suggests another cdf.
+    variable : str or vector, optional
+        A variable of the model, or the values of any other. A trend in the medians suggests a
+        missing term. Without a variable, a bend suggests another cdf.
     seed : int or numpy.random.Generator
     ax : matplotlib.axes.Axes, optional
 
@@ -88,7 +89,7 @@ def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any =
     if values.dtype.kind not in "if":
         values, labels = pd.factorize(values, sort=True)
         jitter = 0.15
-        ax.set_xticks(range(len(labels)), [text(label) for label in labels])
+        label_levels(ax, labels)
     x = np.asarray(values, float)
     y = table["residual"].to_numpy()
     rng = np.random.default_rng(0)
@@ -111,7 +112,11 @@ def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0, ax: Any =
         ax.plot(medians["x"], medians["y"], "o-", color=DISTINCT[5], label="median")
         ax.axhline(np.median(y), **GUIDE)
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
-    ax.set(xlabel=text(variable or "Quantile under the model"), ylabel="Surrogate residual")
+    name = variable if isinstance(variable, str) else getattr(variable, "name", None) or "value"
+    ax.set(
+        xlabel="Quantile under the model" if variable is None else text(name),
+        ylabel="Surrogate residual",
+    )
     return ax
 
 

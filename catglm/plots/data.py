@@ -12,8 +12,9 @@ from catglm.inference.goodness import quantile_groups
 from catglm.inference.prediction import rows_to_predict, warn_of_crossing
 from catglm.inference.residuals import cells_of, surrogate_quantile, surrogate_residuals
 from catglm.inference.scenarios import describe_variable, fitted_population
-from catglm.messages import check_choice
 from catglm.model.description import triplet
+
+_BESIDE = "(beside)"
 
 
 def probabilities(
@@ -120,27 +121,26 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.Dat
     return pd.concat(parts, ignore_index=True)
 
 
-def residuals(fit: Any, variable: str | None = None, *, seed: Any = 0) -> pd.DataFrame:
+def residuals(fit: Any, variable: Any = None, *, seed: Any = 0) -> pd.DataFrame:
     """Return each surrogate `residual`, with a variable or its quantile as `value`.
 
     Weighted rows are resampled by their weights, so that every point counts the same.
     """
     rows = fit.sample.in_memory("This plot")
-    rng = np.random.default_rng(seed)
+    if variable is not None:
+        rows = rows.assign({_BESIDE: rows.column("variable", variable)})
     if rows.weights is not None:
         size = int(np.clip(fit.nobs, len(rows), max(len(rows), 20_000)))
-        rows = rows.take(
-            np.searchsorted(
-                np.cumsum(rows.weights), (np.arange(size) + 0.5) * rows.weights.sum() / size
-            )
-        )
-    values = surrogate_residuals(fit, rows, rng)
+        shares = (np.arange(size) + 0.5) / size
+        rows = rows.take(np.searchsorted(np.cumsum(rows.weights), shares * rows.weights.sum()))
+    values = surrogate_residuals(fit, rows, seed)
     if variable is None:
         beside = surrogate_quantile(fit)((values.rank().to_numpy() - 0.5) / len(values))
     else:
-        check_choice("variable", variable, fit.specification.variables)
-        beside = as_series(rows.table.columns[variable]).array
+        beside = as_series(rows.table.columns[_BESIDE]).array
     table = pd.DataFrame({"value": beside, "residual": values.to_numpy()}, values.index)
+    if not isinstance(variable, str):
+        return table
     return table.iloc[fit.specification.applies(rows.table).get(variable, slice(None))]
 
 

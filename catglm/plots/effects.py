@@ -10,7 +10,16 @@ import pandas as pd
 from catglm.inference.protocol import marked, qualified
 from catglm.inference.scenarios import describe_variable, fitted_population
 from catglm.plots import data
-from catglm.plots.style import DISTINCT, GUIDE, axes, colors, legend, text
+from catglm.plots.style import (
+    DISTINCT,
+    GUIDE,
+    axes,
+    category_colors,
+    colors,
+    label_levels,
+    legend,
+    text,
+)
 
 
 def probabilities(
@@ -43,7 +52,7 @@ def probabilities(
     estimate, lower, upper = (
         table[name].to_numpy().reshape(len(values), -1).T for name in ("estimate", "lower", "upper")
     )
-    palette = colors(len(labels), response.has_order)
+    palette = DISTINCT[:1] if which == "mean" else category_colors(fit)
     smooth = describe_variable(fit, fitted_population(fit, "This plot"), variable).continuous
     x = np.asarray(values, float) if smooth else np.arange(len(values))
     floors = np.cumsum(estimate, axis=0) - estimate
@@ -59,12 +68,7 @@ def probabilities(
         else:
             ax.errorbar(x + shift, y, [y - low, high - y], fmt="o", color=color)
     if not smooth:
-        crowded = sum(len(str(value)) for value in values) > 50
-        ax.set_xticks(
-            x,
-            [text(value) for value in values],
-            **({"rotation": 40, "ha": "right"} if crowded else {}),
-        )
+        label_levels(ax, values)
     ax.margins(x=0 if smooth else 0.1)
     ax.set(
         xlabel=text(variable),
@@ -95,10 +99,11 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     table = data.coefficients(fit, alpha=alpha)
-    ax = axes(ax, 1.6 + 0.24 * len(table))
+    ax = axes(ax, 1.6 + 0.3 * len(table))
     local = table["effect"] == "local"
     labels = list(table["category"][local].unique())
-    palette = colors(len(labels), fit.specification.response.has_order)
+    ordinal = any(part.likelihood.ratio.ordinal for part in fit.components.values())
+    palette = colors(len(labels), ordinal or fit.specification.response.has_order)
     names = [
         qualified(node, marked(effect, column))
         for node, effect, column in zip(table["node"], table["effect"], table["column"])
@@ -108,7 +113,8 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
     for y, row in zip(positions, table.itertuples()):
         color = palette[labels.index(row.category)] if row.effect == "local" else "black"
         if np.isnan(row.lower):
-            ax.text(0, y, " no finite estimate", color=color, va="center", fontsize="small")
+            style = {"va": "center", "ha": "center", "fontsize": "small", "color": color}
+            ax.text(0.5, y, "no finite estimate", transform=ax.get_yaxis_transform(), **style)
         else:
             ax.errorbar(
                 row.estimate,
@@ -118,7 +124,7 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
                 color=color,
             )
     ticks = positions.groupby(level=0, sort=False).mean()
-    ax.set_yticks(ticks, [text(name) for name in ticks.index])
+    ax.set_yticks(ticks, [text(name, 30) for name in ticks.index])
     ax.set(
         xlabel=f"Coefficient, with {100 * (1 - alpha):g}% interval",
         ylim=(positions.to_numpy().max(initial=0) + 1, -1),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +11,12 @@ import numpy as np
 
 from catglm.messages import import_extra
 
-# Okabe and Ito's palette, which is safe for color-blind readers.
-DISTINCT = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+# Okabe and Ito's palette, then Paul Tol's muted one. Each is safe for color-blind readers.
+DISTINCT = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"),
+    *("#332288", "#999933", "#882255", "#BBBBBB", "#117733", "#DDCC77", "#AA4499", "#44AA99"),
+)
+_BESIDE_RAMP = ("#999999", "#D55E00", "#CC79A7", "#E69F00", "#000000")
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
 _MOST_LEGEND_ENTRIES = 15
 
@@ -25,19 +31,42 @@ def axes(ax: Any, height: float = 4.2) -> Any:
     return ax
 
 
-def text(label: Any) -> str:
-    """Keep a label from being read as mathematics, or hidden from the legend."""
-    escaped = str(label).replace("$", r"\$")
+def text(label: Any, width: int = 80) -> str:
+    """Wrap a label, and keep it from being read as mathematics or hidden from the legend."""
+    lines = (textwrap.fill(line, width) for line in str(label).splitlines())
+    escaped = "\n".join(lines).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def label_levels(ax: Any, levels: Any) -> None:
+    """Name the positions 0, 1, ... along the x axis, slanted if the names would touch."""
+    crowded = len(levels) * max(len(str(level)) for level in levels) > 60
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(range(len(levels)), [text(level, 30) for level in levels], **slant)
 
 
 def colors(count: int, ordered: bool) -> list[Any]:
     """Return colors that run from dark to light if the categories are ordered."""
     if not ordered and count <= len(DISTINCT):
         return list(DISTINCT[:count])
-    return list(
-        import_extra("matplotlib", "plot").colormaps["viridis"](np.linspace(0, 0.85, count))
-    )
+    ramp = import_extra("matplotlib", "plot").colormaps["viridis"]
+    return list(ramp(np.linspace(0, 0.85, count)))
+
+
+def category_colors(fit: Any) -> list[Any]:
+    """Color a response. If only a node is ordered, it gets the ramp, and the rest other hues."""
+    response = fit.specification.response
+    ramped = np.full(len(response.categories), response.has_order)
+    for node, part in fit.components.items():
+        inside = fit.specification.members(node) >= 0
+        if part.likelihood.ratio.ordinal and inside.sum() == len(part.equations) > max(
+            2, ramped.sum()
+        ):
+            ramped = inside
+    if not ramped.any():
+        return colors(len(ramped), False)
+    ramp, others = iter(colors(ramped.sum(), True)), itertools.cycle(_BESIDE_RAMP)
+    return [next(ramp if ordered else others) for ordered in ramped]
 
 
 def legend(
@@ -50,8 +79,8 @@ def legend(
     ]
     ax.legend(
         [patch(color=palette[i]) for i in shown],
-        [text(labels[i]) for i in shown],
-        title=text(title),
+        [text(labels[i], 20) for i in shown],
+        title=text(title, 20),
         frameon=False,
         loc="upper left",
         bbox_to_anchor=(1.01, 1),

@@ -92,6 +92,11 @@ class Search:
     ) -> Search:
         """Read the data for the search called `name`."""
         check_choice("criterion", criterion, criteria)
+        if other := options.keys() & {"tree", "nodes", "case", "alternative"}:
+            raise TypeError(
+                f"{name} takes no {min(other)}=. To rank trees or choice models, fit each, and "
+                "pass the list of fits to compare()."
+            )
         own, data, fit, extra = sort_options(
             options,
             option_names(ModelOptions),

@@ -18,6 +18,7 @@ from catglm.formula.scope import caller_names, open_scope
 from catglm.inference.likelihood_ratio import check_same_rows
 from catglm.inference.prediction import probabilities
 from catglm.inference.progress import progress_bar
+from catglm.inference.randomness import stream
 from catglm.inference.sandwich import cluster_numbers
 from catglm.messages import as_list, check_choice, check_count
 from catglm.model.structure import Outline
@@ -58,7 +59,7 @@ class Comparison(pd.DataFrame):
 
 def _held_out_weights(rows: Observations, folds: int, seed: Any) -> Array:
     """Share each observation's weight among the folds, (folds, n), keeping clusters together."""
-    rng = np.random.default_rng(seed)
+    rng = stream(seed, "folds")
     weights = rows.unit_weights()
     if GROUPS in rows.table.columns:
         clusters, labels = cluster_numbers(rows)

@@ -83,7 +83,7 @@ def in_reading_order(tree: Tree, sample: Sample) -> tuple[Tree, dict[str, int], 
         return tree, positions, sample
     order = list(positions.values())
     response = replace(
-        sample.response, categories=tuple(sample.response.categories[i] for i in order)
+        sample.response, categories=tuple(sample.response.categories[i] for i in order), kind="tree"
     )
     return (
         tree,
