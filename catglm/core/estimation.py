@@ -13,7 +13,7 @@ from catglm.core.information import Covariance, DenseInformation, Information
 from catglm.core.problem import Problem, marginal_loglike
 from catglm.core.separation import separating_directions
 from catglm.core.solver import Solution
-from catglm.core.starts import global_maximum, nearest_maximum
+from catglm.core.starts import Restart, global_maximum, nearest_maximum
 from catglm.core.threads import thread_pool
 
 # Working columns have unit size, so only a nearly flat direction has a variance this large.
@@ -184,13 +184,13 @@ def _judge_at_normal_limit(problem: Problem, solution: Solution, wanted: str) ->
     )
 
 
-def _settles_it(problem: Problem, solution: Solution, restart: bool) -> bool:
+def _settles_it(problem: Problem, solution: Solution, restart: Restart) -> bool:
     """Tell whether the climb from the caller's start leaves no reason to try our own."""
     if not problem.settings.maxiter:
         return True
     if not solution.point.value >= (1 + 1e-9) * marginal_loglike(problem.counts):
         return False
-    trusted = solution.stationary and (problem.likelihood.concave or not restart)
+    trusted = solution.stationary and (problem.likelihood.concave or restart == "never")
     return trusted or solution.iterations >= problem.settings.maxiter
 
 
@@ -198,9 +198,9 @@ def estimate(
     problem: Problem,
     start: Array | None = None,
     information: str = "observed",
-    restart: bool = True,
+    restart: Restart = "always",
 ) -> Estimate:
-    """Maximize and judge. `start` is in public parameters; without `restart`, trust one climb."""
+    """Maximize and judge. `start` is in public parameters."""
     likelihood = problem.likelihood
     with np.errstate(all="ignore"), thread_pool(problem.large):
         found = [] if start is None else [nearest_maximum(problem, likelihood.to_working(start))]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from catglm.core import Array
 from catglm.core.cdfs import NORMAL_LIMIT, Normal, Student
 from catglm.core.problem import Problem
+from catglm.core.separation import separating_directions
 from catglm.core.solver import Solution
 
 _RESTARTS = 10
@@ -21,6 +22,11 @@ _RESTART_ROWS = 1500
 _ROUGH = 1e-3
 _WIDEST_LOG_SCALE = 20.0
 _STUDENT_GRID = (30.0, 8.0, 3.0, 1.0)
+
+
+# When to restart a likelihood that may have several maxima. A search has no use for the best
+# point of a separated candidate, which cannot win.
+Restart = Literal["always", "unless separated", "never"]
 
 
 def _value(solution: Solution) -> float:
@@ -114,18 +120,20 @@ def _local_maxima(problem: Problem, first: Solution) -> list[Solution]:
     return sorted(found, key=_value, reverse=True)
 
 
-def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
-    likelihood = problem.likelihood
+def _needs_restarts(problem: Problem, first: Solution, restart: Restart) -> bool:
+    likelihood, predictor = problem.likelihood, problem.likelihood.predictor
+    if restart == "never" or likelihood.concave or not predictor.columns[-1].stop:
+        return False
+    risky = not likelihood.cdf.log_concave or predictor.n_stereotype > 0
+    if not risky and first.stationary and not first.met_curvature:
+        return False
+    if restart == "always" or problem.penalty or not predictor.linear:
+        return True
+    return separating_directions(likelihood, problem.source, first.point.params) is None
 
-    def doubtful(solution: Solution) -> bool:
-        risky = not likelihood.cdf.log_concave or likelihood.predictor.n_stereotype > 0
-        has_slopes = likelihood.predictor.columns[-1].stop > 0
-        return (
-            restart
-            and has_slopes
-            and not likelihood.concave
-            and (risky or solution.met_curvature or not solution.stationary)
-        )
+
+def _with_fixed_cdf(problem: Problem, restart: Restart) -> Solution:
+    likelihood = problem.likelihood
 
     pilot = problem.pilot(len(problem.source) // 16) if problem.large else None
     best = None
@@ -137,7 +145,7 @@ def _with_fixed_cdf(problem: Problem, restart: bool) -> Solution:
         best = problem.climb(rough.point.params, rough.point.information)
     if best is None or not best.stationary:
         best = max(filter(None, [best, _first_climb(problem)]), key=_value)
-    if not doubtful(best):
+    if not _needs_restarts(problem, best, restart):
         return best
     small = problem.pilot(_RESTART_ROWS)
     if small is None:
@@ -156,7 +164,7 @@ def _at_normal_limit(normal: Solution) -> Solution:
     )
 
 
-def _with_student_tails(problem: Problem, restart: bool) -> Solution:
+def _with_student_tails(problem: Problem, restart: Restart) -> Solution:
     """Walk from the normal limit to heavier tails, then estimate everything from the best stop."""
     normal = _with_fixed_cdf(problem.with_shape_fixed(Normal()), restart)
     start, df = normal.point.params, 1000.0
@@ -178,7 +186,7 @@ def _with_student_tails(problem: Problem, restart: bool) -> Solution:
     return problem.climb(np.append(start, math.log(df)))
 
 
-def global_maximum(problem: Problem, restart: bool = True) -> Solution:
+def global_maximum(problem: Problem, restart: Restart) -> Solution:
     """Return the best solution found. At the normal limit, its derivatives omit the shape."""
     search = _with_student_tails if problem.likelihood.predictor.n_shape else _with_fixed_cdf
     return search(problem, restart)

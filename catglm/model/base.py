@@ -14,6 +14,7 @@ from statsmodels.base.model import LikelihoodModel
 
 from catglm.core import Array
 from catglm.core.rows import block_slices
+from catglm.core.starts import Restart
 from catglm.core.threads import map_blocks
 from catglm.formula.new_data import NewRows
 from catglm.formula.sample import GROUPS, STRATA, Sample
@@ -80,8 +81,10 @@ class CategoricalModel(LikelihoodModel):
         model.specification, model.sample = specification, sample
         return model
 
-    def solve(self, options: FitOptions, start: Array | None = None, restart: bool = True) -> Any:
-        """Fit without warnings. Without `restart`, trust the first maximum."""
+    def solve(
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
+    ) -> Any:
+        """Fit without warnings."""
         raise NotImplementedError
 
     def derivatives(

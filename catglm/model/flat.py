@@ -16,6 +16,7 @@ from catglm.core.estimation import estimate
 from catglm.core.problem import LARGE, Problem, default_tolerance
 from catglm.core.rows import RowSource
 from catglm.core.solver import Settings
+from catglm.core.starts import Restart
 from catglm.core.threads import thread_pool
 from catglm.formula.encoder import Regressor
 from catglm.formula.new_data import NewRows, labelled_columns
@@ -188,7 +189,7 @@ class CatGLM(CategoricalModel):
         )
 
     def solve(
-        self, options: FitOptions, start: Array | None = None, restart: bool = True
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
     ) -> ComponentResults:
         result = estimate(self.problem(options), start, options.information, restart)
         if options.penalty and result.n_binding:

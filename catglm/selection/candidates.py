@@ -174,7 +174,11 @@ class Search:
                 else None
             )
             options = self.options if thorough else replace(self.options, tol=1e-4, maxiter=25)
-            fit = model.solve(replace(options, cov_type="nonrobust"), start, restart=thorough)
+            fit = model.solve(
+                replace(options, cov_type="nonrobust"),
+                start,
+                restart="unless separated" if thorough else "never",
+            )
         except (ValueError, FloatingPointError) as error:
             return Candidate(None, f"failed: {error}", math.inf)
         score = self.cost * len(fit.estimate.params) - 2 * fit.llf

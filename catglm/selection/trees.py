@@ -207,7 +207,7 @@ def _assemble(search: Search, chart: _Chart, splits: list[Split]) -> Any:
         **search.shared,
     )
     start = np.concatenate([fit.estimate.params for fit in fits])
-    return TreeModel.of(specification, search.sample).solve(search.options, start, restart=False)
+    return TreeModel.of(specification, search.sample).solve(search.options, start, restart="never")
 
 
 def _path(search: Search, chart: _Chart, chosen: list[Split]) -> pd.DataFrame:

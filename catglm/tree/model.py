@@ -14,6 +14,7 @@ from scipy import linalg
 from catglm.core import Array
 from catglm.core.estimation import Estimate
 from catglm.core.information import Covariance
+from catglm.core.starts import Restart
 from catglm.formula.sample import Sample
 from catglm.inference.protocol import FitOptions, ModelTerm
 from catglm.model.base import CategoricalModel
@@ -74,7 +75,7 @@ class TreeModel(CategoricalModel):
         return model.with_nodes(nodes)
 
     def solve(
-        self, options: FitOptions, start: Array | None = None, restart: bool = True
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
     ) -> TreeResults:
         fits, specification = {}, self.specification
         for name, node in self.nodes.items():
