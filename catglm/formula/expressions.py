@@ -295,14 +295,15 @@ class Program:
             table.memo[self] = column
         return column
 
-    def probe(self, table: Table) -> Table | None:
+    def probe(self, table: Table, whole: Column | None = None) -> Table | None:
         """Return the rows with the extreme values, or None if a row's value is not the same alone.
 
-        That tells I(x - x.mean()) from a function of one row.
+        That tells I(x - x.mean()) from a function of one row. `whole` is the value on `table`,
+        if that is known already.
         """
         if self.source is None or not len(table):
             return Table({}, 0)
-        whole = self.evaluate(table)
+        whole = self.evaluate(table) if whole is None else whole
         ranks = whole.codes if isinstance(whole, Coded) else whole.reshape(len(whole), -1)[:, 0]
         rows = np.array([ranks.argmin(), ranks.argmax()])
         probes = Table({name: table.columns[name][rows] for name in self.variables}, 2)

@@ -38,7 +38,7 @@ def sight(program: Program, table: Table) -> Sighting:
     """Evaluate a factor, and note its kind."""
     column = program.evaluate(table)
     code = program.expression.code
-    probe = program.probe(table)
+    probe = program.probe(table, column)
     if not isinstance(column, Coded):
         if column.dtype.kind in "mM" and not program.forced:
             days = code if column.dtype.kind == "m" else f"({code} - np.datetime64('2020-01-01'))"

@@ -288,16 +288,13 @@ def learn_encoder(
     for factor, sightings in zip(factors.values(), zip(*filter(None, sample.map(sight_all)))):
         factor.frozen = not factor.program.is_row_wise([seen.probe for seen in sightings])
         if factor.frozen:
-            sample.in_memory(f"{factor.code}, whose value depends on other rows,")
+            rows = sample.in_memory(f"{factor.code}, whose value depends on other rows,")
+            if table_of is not _rows_of:
+                raise ValueError(
+                    f"The value of {factor.code} in one row depends on the other rows. Compute it "
+                    "as a column first, or use center() or standardize()."
+                )
+            values = factor.program.evaluate(table_of(rows))
+            sample = rows.assign({factor.code: values[rows.row_numbers()]})
         factor.learn_levels(list(sightings), max(sample.nobs, sample.totals.n_observations))
-    if frozen := [factor for factor in factors.values() if factor.frozen]:
-        rows = sample.in_memory("This formula")
-        if table_of is not _rows_of:
-            raise ValueError(
-                f"The value of {frozen[0].code} in one row depends on the other rows. Compute it as"
-                " a column first, or use center() or standardize()."
-            )
-        sample = rows.assign(
-            {f.code: f.program.evaluate(table_of(rows))[rows.row_numbers()] for f in frozen}
-        )
     return Encoder(factors), sample

@@ -49,11 +49,9 @@ def _odds_in_words(part: Component, category: Any) -> str:
     return f"odds of {first} vs {second}"
 
 
-def _meaning(part: Component, parameter: Parameter) -> str:
-    predictor = part.likelihood.predictor
-    attributes = predictor.split(np.array(part.specification.names)).attributes
+def _meaning(part: Component, parameter: Parameter, attributes: set[str]) -> str:
     if part.likelihood.cdf.name == "logistic" and parameter.column in attributes:
-        sides = "for" if predictor.sign > 0 else "against"
+        sides = "for" if part.likelihood.predictor.sign > 0 else "against"
         return f"odds {sides} an alternative, when its own value rises"
     if part.likelihood.cdf.name == "logistic":
         return _odds_in_words(part, parameter.category)
@@ -123,9 +121,12 @@ def odds_ratios(
             ratios *= np.nan
         else:
             kinds.add("odds_ratio" if odds else "hazard_ratio")
+        attributes = set(
+            part.likelihood.predictor.split(np.array(part.specification.names)).attributes
+        )
         ratios = ratios.assign(
             pvalue=table["pvalue"],
-            meaning=[obstacles[node] or _meaning(part, p) for p in parameters],
+            meaning=[obstacles[node] or _meaning(part, p, attributes) for p in parameters],
         )
         tables.append(ratios.set_axis([qualified(node, name) for name in ratios.index]))
     return pd.concat(tables).rename(columns={"ratio": kinds.pop()} if len(kinds) == 1 else {})

@@ -98,14 +98,19 @@ def warn_of_crossing(values: Array, unit: str = "rows") -> Array:
     return values
 
 
+def refuse_lone_offset(offset: Any) -> None:
+    """Raise a ValueError if an offset was given without new data."""
+    if offset is not None:
+        raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
+
+
 def rows_to_predict(fit: Fit, new: Any, offset: Any = None) -> NewRows:
     """Read new data, or with None return the rows that were fitted."""
     if new is not None:
         scope = fit.specification.open(new, offset)
         scope.require_memory("Anything but predict()")
         return fit.specification.read(scope)
-    if offset is not None:
-        raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
+    refuse_lone_offset(offset)
     rows = fit.sample.in_memory("Predicting the fitted rows").by_row()
     return NewRows(rows.table, rows.index)
 

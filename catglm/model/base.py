@@ -19,6 +19,7 @@ from catglm.core.threads import map_blocks
 from catglm.formula.new_data import NewRows
 from catglm.formula.sample import GROUPS, STRATA, Sample
 from catglm.formula.scope import Scope, is_vector
+from catglm.inference.prediction import refuse_lone_offset
 from catglm.inference.protocol import FitOptions
 from catglm.messages import check_choice
 from catglm.model import saving
@@ -214,8 +215,7 @@ class CategoricalModel(LikelihoodModel):
         predict = partial(structure.predict, self.checked(params), which, scores)
         if exog is not None:
             return structure.open(exog, offset).apply(lambda scope: predict(structure.read(scope)))
-        if offset is not None:
-            raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
+        refuse_lone_offset(offset)
         return self.sample.apply(
             lambda part: predict(NewRows((rows := part.by_row()).table, rows.index))
         )
