@@ -6,8 +6,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from catglm import datasets, plots
 from catglm.api import catglm, choice_glm
-from catglm.inference.likelihood_ratio import lr_test
-from catglm.integrations import dask as _dask  # noqa: F401  (registers Dask frames as data)
+from catglm.inference.hypotheses.likelihood_ratio import lr_test
+from catglm.kinds import CatGLM, restore
 from catglm.messages import (
     AliasingWarning,
     BoundaryWarning,
@@ -15,11 +15,10 @@ from catglm.messages import (
     DataWarning,
     SeparationWarning,
 )
-from catglm.model.flat import CatGLM
-from catglm.model.results import CatGLMResults
-from catglm.model.saving import load, restore
+from catglm.models.tree.partition import Tree
+from catglm.results.results import CatGLMResults
+from catglm.saving.file import load
 from catglm.selection import compare, search_tree, stepwise
-from catglm.tree import Tree
 
 __version__ = "0.1.0"
 

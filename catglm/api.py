@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
-from catglm.formula.scope import caller_names, open_scope
-from catglm.model.base import FIT_KEYWORDS, Recipe, cluster_options
-from catglm.model.building import DataOptions, ModelOptions, option_names, sort_options
-from catglm.model.choice import build_choice
-from catglm.model.flat import MODEL_KEYWORDS, CatGLM
-from catglm.model.results import CatGLMResults
+from catglm.formula.partitions import open_scope
+from catglm.formula.scope import Scope, caller_names
+from catglm.inference.options import FIT_KEYWORDS
+from catglm.inference.variance.estimators import design_columns
+from catglm.kinds import read_model
+from catglm.models.choice.model import ChoiceModel
+from catglm.models.tree.model import TreeModel
+from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
+from catglm.results.results import CatGLMResults
 
 
 def catglm(
@@ -96,12 +98,24 @@ def catglm(
     >>> round(fit.llf, 6)
     -160.369912
     """
-    options = {name: value for name, value in locals().items() if name in MODEL_KEYWORDS}
-    sort_options(fit_options, (*MODEL_KEYWORDS, *FIT_KEYWORDS))
-    clusters = cluster_options(fit_options.get("cov_type"), fit_options.pop("cov_kwds", None))
-    return CatGLM.from_scope(
-        formula, open_scope(data, caller_names(eval_env)), options, clusters
-    ).fit(**fit_options)
+    keywords = {
+        "ratio": ratio,
+        "cdf": cdf,
+        "design": design,
+        "categories": categories,
+        "reference": reference,
+        "sign": sign,
+        "scale": scale,
+        "thresholds": thresholds,
+        "freq_weights": freq_weights,
+        "sampling_weights": sampling_weights,
+        "offset": offset,
+        "missing": missing,
+        "tree": tree,
+        "nodes": nodes,
+    }
+    scope = open_scope(data, caller_names(eval_env))
+    return _fit(formula, scope, keywords | fit_options, TreeModel.keywords)
 
 
 def choice_glm(
@@ -129,15 +143,17 @@ def choice_glm(
     CatGLMResults
         Its predictions have a row for each case, and a column for each alternative.
     """
-    own, rows, fit_options = sort_options(
-        options, option_names(ModelOptions), option_names(DataOptions), FIT_KEYWORDS
+    keywords = {"case": case, "alternative": alternative, **options}
+    return _fit(formula, open_scope(data, caller_names(eval_env)), keywords, ChoiceModel.keywords)
+
+
+def _fit(
+    formula: str, scope: Scope, keywords: dict[str, Any], extras: tuple[str, ...]
+) -> CatGLMResults:
+    for_model, for_fit = sort_options(
+        keywords,
+        (*option_names(ModelOptions), *option_names(DataOptions), *extras),
+        ("start_params", "disp", *FIT_KEYWORDS),
     )
-    clusters = cluster_options(fit_options.get("cov_type"), fit_options.pop("cov_kwds", None))
-    build = partial(build_choice, formula, case, alternative, ModelOptions(**own))
-    return (
-        Recipe(
-            build, open_scope(data, caller_names(eval_env)), DataOptions(**rows, clusters=clusters)
-        )
-        .make()
-        .fit(**fit_options)
-    )
+    clusters = design_columns(for_fit.get("cov_type"), for_fit.get("cov_kwds"))
+    return read_model(formula, scope, for_model, clusters, extras).fit_as_read(**for_fit)

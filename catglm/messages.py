@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
@@ -32,6 +32,13 @@ class CrossingWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data or the formula may not say what was meant."""
+
+
+class Finding(NamedTuple):
+    """A note for the summary. With a `category`, it is a warning too."""
+
+    text: str
+    category: type[Warning] | None = None
 
 
 def warn(message: str, category: type[Warning]) -> None:

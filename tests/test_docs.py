@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from catglm import api
-from catglm.tree import partition
+from catglm.models.tree import partition
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.design import Design
 from catglm.core.likelihood import Likelihood
-from catglm.core.predictor import Predictor
+from catglm.core.predictor.design import Design
+from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows
 
 

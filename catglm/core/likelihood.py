@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.basis import Basis
-from catglm.core.cdfs import AnyCdf, Cdf, Logistic, ShapeEffect, StudentFamily
-from catglm.core.design import Design, InformationParts, Shared
+from catglm.core.distributions.cdfs import AnyCdf, Cdf, Logistic, ShapeEffect, StudentFamily
+from catglm.core.distributions.ratios import Ratio
 from catglm.core.information import Information
-from catglm.core.predictor import Predictor
-from catglm.core.ratios import Ratio
+from catglm.core.predictor.basis import Basis
+from catglm.core.predictor.design import Design, InformationParts, Shared
+from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows, RowSource
 
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
+from catglm import limits
 from catglm.core import Array
-from catglm.formula import limits
-from catglm.formula.columns import Table
+from catglm.data.columns import Table
 from catglm.formula.factors import Factor
 from catglm.formula.parser import Term
 from catglm.formula.patsy_internals import pick_contrasts_for_term

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.formula.columns import Coded, Column, Table, as_coded, as_series, clean, concatenate
+from catglm.data.columns import Coded, Column, Table, as_coded, as_series, clean, concatenate
 from catglm.formula.parser import Expression, FormulaError
 from catglm.formula.scope import Scope
 

@@ -8,23 +8,15 @@ from typing import Any, NamedTuple
 
 from patsy import PatsyError, Treatment
 
+from catglm import limits
 from catglm.core import Array
-from catglm.formula import limits
-from catglm.formula.columns import Coded, Table, as_coded, sort_labels
+from catglm.data.columns import Coded, Table, as_coded, sort_labels
+from catglm.data.labels import refuse_numbers_as_text, warn_of_lookalikes
+from catglm.data.levels import SeenValues, merge_levels
 from catglm.formula.expressions import Program
-from catglm.formula.labels import refuse_numbers_as_text, warn_of_lookalikes
 from catglm.formula.parser import FormulaError
 from catglm.formula.patsy_internals import code_contrast_matrix
 from catglm.messages import listing
-
-
-class Sighting(NamedTuple):
-    """What one table shows of a factor: its width if numeric, else the levels."""
-
-    width: int = 0
-    present: tuple[Any, ...] = ()
-    declared: tuple[Any, ...] | None = None
-    probe: Table | None = None
 
 
 class Coding(NamedTuple):
@@ -34,7 +26,7 @@ class Coding(NamedTuple):
     suffixes: list[str]
 
 
-def sight(program: Program, table: Table) -> Sighting:
+def sight(program: Program, table: Table) -> SeenValues:
     """Evaluate a factor, and note its kind."""
     column = program.evaluate(table)
     code = program.expression.code
@@ -48,22 +40,13 @@ def sight(program: Program, table: Table) -> Sighting:
                 program.expression.origin,
             )
         if not program.forced and column.dtype.kind != "b":
-            return Sighting(1 if column.ndim == 1 else column.shape[1], probe=probe)
+            return SeenValues(1 if column.ndim == 1 else column.shape[1], probe=probe)
         if column.ndim > 1:
             raise FormulaError(
                 f"{code} has several columns, so it cannot be a factor.", program.expression.origin
             )
     coded = as_coded(column)
-    return Sighting(0, tuple(coded.present()), coded.levels if coded.declared else None, probe)
-
-
-def merge_levels(sightings: list[Sighting]) -> tuple[list[Any], tuple[Any, ...] | None]:
-    """Return the levels that occur in any table, in order, and the declared levels if all agree."""
-    present = {level for sighting in sightings for level in sighting.present}
-    declared = sightings[0].declared
-    if declared is None or any(sighting.declared != declared for sighting in sightings):
-        return sort_labels(present), None
-    return [level for level in declared if level in present], declared
+    return SeenValues(0, tuple(coded.present()), coded.levels if coded.declared else None, probe)
 
 
 @dataclass(eq=False)
@@ -90,13 +73,13 @@ class Factor:
         """The columns that it reads."""
         return [self.code] if self.frozen else self.program.variables
 
-    def learn_levels(self, sightings: list[Sighting], n_observations: float) -> None:
+    def learn_levels(self, seen_values: list[SeenValues], n_observations: float) -> None:
         """Settle the kind and the levels, from what each part of the data shows."""
         program = self.program
-        self.width = max(sighting.width for sighting in sightings)
+        self.width = max(seen.width for seen in seen_values)
         if self.width:
             return
-        levels, declared = merge_levels(sightings)
+        levels, declared = merge_levels(seen_values)
         if declared is None and not program.forced:
             refuse_numbers_as_text(self.code, levels)
         if len(levels) > min(limits.PARAMETERS, max(100, 0.9 * n_observations)):

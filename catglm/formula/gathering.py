@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,13 +11,11 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.formula.columns import Coded, Column, Table, as_coded
-from catglm.formula.encoder import Encoder
+from catglm.data.columns import Coded, Column, Table, as_coded
+from catglm.data.levels import SeenValues
+from catglm.data.response import Response
+from catglm.data.sample import GROUPS, STRATA, Observations, Provenance
 from catglm.formula.expressions import Program
-from catglm.formula.factors import Factor, Sighting, learn_transforms, sight
-from catglm.formula.parser import Expression
-from catglm.formula.response import Response
-from catglm.formula.sample import GROUPS, STRATA, Observations, Provenance, Sample
 from catglm.formula.scope import Scope
 from catglm.messages import check_choice, listing
 
@@ -60,10 +58,10 @@ class Cleaned(NamedTuple):
     outside: Table | None
 
 
-class Glance(NamedTuple):
+class PartSummary(NamedTuple):
     """What the whole sample needs to know of each part."""
 
-    sighting: Sighting
+    seen: SeenValues
     ordered: bool
     n_missing: int
     n_zero_weight: int
@@ -174,26 +172,24 @@ class Gatherer:
         return as_coded(column)
 
     @staticmethod
-    def glance(part: Cleaned) -> Glance:
+    def summarize(part: Cleaned) -> PartSummary:
         """Summarize one part."""
         outcome = part.outcome
-        sighting = Sighting(
-            0, tuple(outcome.present()), outcome.levels if outcome.declared else None
-        )
+        seen = SeenValues(0, tuple(outcome.present()), outcome.levels if outcome.declared else None)
         weight = len(outcome) if part.weights is None else part.weights.sum()
-        return Glance(
-            sighting, outcome.ordered, part.n_missing, part.n_zero_weight, len(outcome), weight
+        return PartSummary(
+            seen, outcome.ordered, part.n_missing, part.n_zero_weight, len(outcome), weight
         )
 
     def settle(
-        self, glances: list[Glance]
+        self, summaries: list[PartSummary]
     ) -> tuple[Response, Provenance, Callable[[Cleaned], Observations]]:
         """Learn the categories from every part. The function then finishes any one part."""
-        filled = [glance for glance in glances if glance.n_observations] or glances
-        sightings = [glance.sighting for glance in filled]
+        filled = [summary for summary in summaries if summary.n_observations] or summaries
+        seen_values = [summary.seen for summary in filled]
         agree = all(
-            glance.ordered and glance.sighting.declared == sightings[0].declared
-            for glance in filled
+            summary.ordered and summary.seen.declared == seen_values[0].declared
+            for summary in filled
         )
         kind = "counts" if self.grouped else "ordered" if agree else None
         first = self.response[0]
@@ -203,9 +199,9 @@ class Gatherer:
             else first.expression.code
         )
         response = Response.learn(
-            name, sightings, first.levels if self.categories is None else self.categories, kind
+            name, seen_values, first.levels if self.categories is None else self.categories, kind
         )
-        n_missing, n_zero, n_observations, weight = map(sum, list(zip(*glances))[2:])
+        n_missing, n_zero, n_observations, weight = map(sum, list(zip(*summaries))[2:])
         if self.grouped and self.weighting == "sampling":
             raise ValueError(
                 "sampling_weights do not apply to grouped counts. Give each sampled unit its own"
@@ -228,7 +224,7 @@ class Gatherer:
 
     def whole(self, part: Cleaned) -> Observations:
         """Finish a part that is all the data."""
-        *_, finish = self.settle([self.glance(part)])
+        *_, finish = self.settle([self.summarize(part)])
         return finish(part)
 
     def finish(
@@ -255,46 +251,3 @@ class Gatherer:
             self.grouped,
             part.outside,
         )
-
-
-def compile_all(expressions: Iterable[Expression], scope: Scope) -> dict[str, Program]:
-    """Compile each distinct expression, by its code."""
-    return {e.code: Program.compile(e, scope) for e in dict.fromkeys(expressions)}
-
-
-def _rows_of(part: Observations) -> Table:
-    return part.by_row().table
-
-
-def learn_encoder(
-    programs: Mapping[str, Program],
-    sample: Sample,
-    table_of: Callable[[Observations], Table] = _rows_of,
-) -> tuple[Encoder, Sample]:
-    """Learn each factor from the sample, which gains a column for each frozen factor."""
-    for program in programs.values():
-        learn_transforms(
-            program,
-            lambda teach, state: sample.fold(
-                lambda known, part: teach(known, table_of(part)), state
-            ),
-        )
-
-    def sight_all(part: Observations) -> list[Sighting]:
-        table = table_of(part)
-        return [sight(program, table) for program in programs.values()] if len(table) else []
-
-    factors = {code: Factor(program) for code, program in programs.items()}
-    for factor, sightings in zip(factors.values(), zip(*filter(None, sample.map(sight_all)))):
-        factor.frozen = not factor.program.is_row_wise([seen.probe for seen in sightings])
-        if factor.frozen:
-            rows = sample.in_memory(f"{factor.code}, whose value depends on other rows,")
-            if table_of is not _rows_of:
-                raise ValueError(
-                    f"The value of {factor.code} in one row depends on the other rows. Compute it "
-                    "as a column first, or use center() or standardize()."
-                )
-            values = factor.program.evaluate(table_of(rows))
-            sample = rows.assign({factor.code: values[rows.row_numbers()]})
-        factor.learn_levels(list(sightings), max(sample.nobs, sample.totals.n_observations))
-    return Encoder(factors), sample

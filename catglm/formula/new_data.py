@@ -10,10 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.formula.columns import Table
+from catglm.data.columns import Table, is_vector
 from catglm.formula.encoder import Encoder
 from catglm.formula.gathering import any_missing
-from catglm.formula.scope import Scope, is_vector, open_scope
+from catglm.formula.partitions import open_scope
+from catglm.formula.scope import Scope
 
 OFFSET = "(offset)"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from patsy import Origin, PatsyError
 
-from catglm.formula import limits
+from catglm import limits
 from catglm.formula.patsy_internals import parse_formula, python_tokenize
 
 WRAPPERS = ("global", "local", "stereotype")

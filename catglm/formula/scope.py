@@ -13,7 +13,7 @@ import patsy.builtins
 from patsy import EvalEnvironment
 
 from catglm.core import Array
-from catglm.formula.columns import Column, Table, clean
+from catglm.data.columns import Column, Table, clean, is_vector
 from catglm.formula.transforms import TRANSFORMS
 from catglm.messages import listing, suggestion
 
@@ -32,13 +32,6 @@ def caller_names(eval_env: Any) -> Mapping[str, Any]:
     if isinstance(eval_env, Mapping):
         return eval_env
     return EvalEnvironment.capture(eval_env, reference=2).namespace
-
-
-def is_vector(value: Any) -> bool:
-    """Tell whether a value could hold one entry for each row."""
-    if isinstance(value, str | bytes | Mapping | set | type):
-        return False
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
 
 class Scope:
@@ -180,12 +173,3 @@ class Scope:
     def apply(self, function: Callable[[Scope], Any]) -> Any:
         """Compute a frame with a row for each row of the data."""
         return function(self)
-
-
-# Scopes for data that are not in memory, by the package that defines the data's type.
-SCOPE_TYPES: dict[str, type[Scope]] = {}
-
-
-def open_scope(data: Any, names: Mapping[str, Any] | None = None) -> Scope:
-    """Return the kind of scope that suits the data."""
-    return SCOPE_TYPES.get(type(data).__module__.partition(".")[0], Scope)(data, names)

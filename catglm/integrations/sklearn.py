@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.formula.columns import match_labels
+from catglm.data.columns import match_labels
+from catglm.kinds import CatGLM
 from catglm.messages import AliasingWarning, import_extra, listing
-from catglm.model.flat import CatGLM
 
 import_extra("sklearn", "sklearn")
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.inference.goodness import quantile_groups
-from catglm.inference.wald import critical_value
+from catglm.inference.diagnostics.goodness import quantile_groups
+from catglm.inference.hypotheses.wald import critical_value
+from catglm.inference.protocol import fit_of
 from catglm.plots import data
 from catglm.plots.style import DISTINCT, GUIDE, axes, category_colors, label_levels, legend, text
 
@@ -57,7 +58,7 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     """
     table = data.calibration(fit, new, bins=bins)
     ax = axes(ax)
-    response = fit.specification.response
+    response = fit_of(fit).specification.response
     palette = category_colors(fit)
     for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
         ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)

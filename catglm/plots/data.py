@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.formula.columns import as_series
-from catglm.inference.goodness import quantile_groups
-from catglm.inference.prediction import rows_to_predict, warn_of_crossing
-from catglm.inference.residuals import cells_of, surrogate_quantile, surrogate_residuals
-from catglm.inference.scenarios import describe_variable, fitted_population
-from catglm.model.description import triplet
+from catglm.data.columns import as_series
+from catglm.inference.diagnostics.goodness import quantile_groups
+from catglm.inference.diagnostics.residuals import cells_of, surrogate_quantile, surrogate_residuals
+from catglm.inference.effects.prediction import rows_to_predict, warn_of_crossing
+from catglm.inference.effects.scenarios import describe_variable, fitted_population
+from catglm.inference.protocol import fit_of
+from catglm.models.single.description import triplet
 
 _BESIDE = "(beside)"
 
@@ -27,8 +28,8 @@ def probabilities(
     alpha: float = 0.05,
 ) -> pd.DataFrame:
     """Return `estimate`, `lower` and `upper` for each `value` of a variable and each `category`."""
-    population = fitted_population(fit, "This plot")
-    if values is None and describe_variable(fit, population, variable).continuous:
+    population = fitted_population(fit_of(fit), "This plot")
+    if values is None and describe_variable(fit_of(fit), population, variable).continuous:
         lowest, highest = population.quantiles(variable, [0.0, 1.0])
         values = np.linspace(lowest, highest, 50)
     table = fit.standardized(variable, values, at=at, which=which).means.summary_frame(alpha)
@@ -45,22 +46,22 @@ def coefficients(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
 
 def latent(fit: Any, new: Any = None) -> pd.DataFrame:
     """Return the latent `density` at each `value`, by `row` and by the `category` that it gives."""
-    if None not in fit.components or not fit.likelihood.ratio.paired:
+    if None not in fit_of(fit).components or not fit_of(fit).likelihood.ratio.paired:
         raise ValueError(
             "Only the cumulative ratio has one latent variable. For a tree, pass a cumulative node,"
             " fit.nodes[name]."
         )
-    specification, params = fit.specification, fit.estimate.params
-    table = rows_to_predict(fit, new).table
+    specification, params = fit_of(fit).specification, fit_of(fit).estimate.params
+    table = rows_to_predict(fit_of(fit), new).table
     if new is None:
         order = np.argsort(-specification.eta(params, table).mean(axis=0))
         table = table.take(order[np.unique((np.array([0.1, 0.5, 0.9]) * len(order)).astype(int))])
     if not 0 < len(table) <= 12:
         raise ValueError(f"Give between 1 and 12 complete rows to draw, not {len(table):,}.")
     crossed = np.isnan(warn_of_crossing(specification.probabilities(params, table))[0])
-    eta, design = fit.likelihood.eta(params, specification.rows(table))
-    predictor = fit.likelihood.predictor
-    cdf = fit.likelihood.cdf_at(params)
+    eta, design = fit_of(fit).likelihood.eta(params, specification.rows(table))
+    predictor = fit_of(fit).likelihood.predictor
+    cdf = fit_of(fit).likelihood.cdf_at(params)
     spreads = 1 / design.local[0]
     centers = predictor.intercepts(predictor.split(params)).mean() - spreads * eta.mean(axis=0)
     shown = {name: as_series(table.columns[name]) for name in list(specification.variables)[:4]}
@@ -102,7 +103,10 @@ def profile(fit: Any, name: str) -> pd.DataFrame:
 def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.DataFrame:
     """Return the mean `predicted` and the `observed` share of each `category`, in bins."""
     cells = cells_of(
-        fit, fit.sample.in_memory("This plot") if new is None else fit.specification.observe(new)
+        fit_of(fit),
+        fit_of(fit).sample.in_memory("This plot")
+        if new is None
+        else fit_of(fit).specification.observe(new),
     )
     usable = ~np.isnan(warn_of_crossing(cells.probabilities)[0])
     parts = []
@@ -126,22 +130,22 @@ def residuals(fit: Any, variable: Any = None, *, seed: Any = 0) -> pd.DataFrame:
 
     Weighted rows are resampled by their weights, so that every point counts the same.
     """
-    rows = fit.sample.in_memory("This plot")
+    rows = fit_of(fit).sample.in_memory("This plot")
     if variable is not None:
         rows = rows.assign({_BESIDE: rows.column("variable", variable)})
     if rows.weights is not None:
         size = int(np.clip(fit.nobs, len(rows), max(len(rows), 20_000)))
         shares = (np.arange(size) + 0.5) / size
         rows = rows.take(np.searchsorted(np.cumsum(rows.weights), shares * rows.weights.sum()))
-    values = surrogate_residuals(fit, rows, seed)
+    values = surrogate_residuals(fit_of(fit), rows, seed)
     if variable is None:
-        beside = surrogate_quantile(fit)((values.rank().to_numpy() - 0.5) / len(values))
+        beside = surrogate_quantile(fit_of(fit))((values.rank().to_numpy() - 0.5) / len(values))
     else:
         beside = as_series(rows.table.columns[_BESIDE]).array
     table = pd.DataFrame({"value": beside, "residual": values.to_numpy()}, values.index)
     if not isinstance(variable, str):
         return table
-    return table.iloc[fit.specification.applies(rows.table).get(variable, slice(None))]
+    return table.iloc[fit_of(fit).specification.applies(rows.table).get(variable, slice(None))]
 
 
 def tree(fit: Any) -> pd.DataFrame:
@@ -152,7 +156,7 @@ def tree(fit: Any) -> pd.DataFrame:
 
     def place(vertex: Any, depth: int, parent: int) -> float:
         leaf, own = isinstance(vertex, str), len(rows)
-        model = None if leaf else triplet(fit.nodes[vertex.name].specification)
+        model = None if leaf else triplet(fit.nodes[vertex.name].model.specification)
         rows.append(
             {
                 "label": vertex if leaf else vertex.name,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.inference.protocol import marked, qualified
-from catglm.inference.scenarios import describe_variable, fitted_population
+from catglm.inference.effects.scenarios import describe_variable, fitted_population
+from catglm.inference.parameters import marked, qualified
+from catglm.inference.protocol import fit_of
 from catglm.plots import data
 from catglm.plots.style import (
     DISTINCT,
@@ -42,7 +43,7 @@ def probabilities(
     matplotlib.axes.Axes
     """
     which = options.get("which", "prob")
-    response = fit.specification.response
+    response = fit_of(fit).specification.response
     if stacked and which != "prob":
         raise ValueError("Only which='prob' can be stacked.")
     table = data.probabilities(fit, variable, **options)
@@ -53,7 +54,9 @@ def probabilities(
         table[name].to_numpy().reshape(len(values), -1).T for name in ("estimate", "lower", "upper")
     )
     palette = DISTINCT[:1] if which == "mean" else category_colors(fit)
-    smooth = describe_variable(fit, fitted_population(fit, "This plot"), variable).continuous
+    smooth = describe_variable(
+        fit_of(fit), fitted_population(fit_of(fit), "This plot"), variable
+    ).continuous
     x = np.asarray(values, float) if smooth else np.arange(len(values))
     floors = np.cumsum(estimate, axis=0) - estimate
     shifts = np.linspace(-0.3, 0.3, len(labels) + 2)[1:-1]
@@ -102,8 +105,8 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
     ax = axes(ax, 1.6 + 0.3 * len(table))
     local = table["effect"] == "local"
     labels = list(table["category"][local].unique())
-    ordinal = any(part.likelihood.ratio.ordinal for part in fit.components.values())
-    palette = colors(len(labels), ordinal or fit.specification.response.has_order)
+    ordinal = any(part.likelihood.ratio.ordinal for part in fit_of(fit).components.values())
+    palette = colors(len(labels), ordinal or fit_of(fit).specification.response.has_order)
     names = [
         qualified(node, marked(effect, column))
         for node, effect, column in zip(table["node"], table["effect"], table["column"])
@@ -178,7 +181,7 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
         ylim=(None, height) if len(table) else None,
     )
     ax.spines["left"].set_visible(False)
-    legend(ax, fit.equations, palette, fit.specification.response.name)
+    legend(ax, fit.equations, palette, fit_of(fit).specification.response.name)
     return ax
 
 

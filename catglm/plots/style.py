@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from catglm.inference.protocol import fit_of
 from catglm.messages import import_extra
 
 # Okabe and Ito's palette, then Paul Tol's muted one. Each is safe for color-blind readers.
@@ -55,10 +56,10 @@ def colors(count: int, ordered: bool) -> list[Any]:
 
 def category_colors(fit: Any) -> list[Any]:
     """Color a response. If only a node is ordered, it gets the ramp, and the rest other hues."""
-    response = fit.specification.response
+    response = fit_of(fit).specification.response
     ramped = np.full(len(response.categories), response.has_order)
-    for node, part in fit.components.items():
-        inside = fit.specification.members(node) >= 0
+    for node, part in fit_of(fit).components.items():
+        inside = fit_of(fit).specification.members(node) >= 0
         if part.likelihood.ratio.ordinal and inside.sum() == len(part.equations) > max(
             2, ramped.sum()
         ):

@@ -9,35 +9,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catglm.core.cdfs import AnyCdf, resolve_cdf
-from catglm.core.ratios import RATIOS, resolve_ratio
-from catglm.formula.columns import Table
+from catglm.core.distributions.cdfs import AnyCdf, resolve_cdf
+from catglm.core.distributions.ratios import RATIOS, resolve_ratio
+from catglm.data.columns import Table
+from catglm.data.sample import GROUPS, STRATA, Observations, Provenance
 from catglm.formula.parser import parse_response
-from catglm.formula.sample import GROUPS, STRATA, Observations, Provenance
 from catglm.formula.scope import Scope
-from catglm.inference.protocol import FitOptions, ModelTerm
+from catglm.inference.options import FIT_KEYWORDS, FitOptions
+from catglm.inference.parameters import ModelTerm
+from catglm.inference.variance.estimators import ModelBased, design_columns
+from catglm.kinds import CatGLM
 from catglm.messages import as_list, check_choice
-from catglm.model.base import cluster_options
-from catglm.model.building import (
-    DataOptions,
-    ModelOptions,
-    Plan,
-    Reader,
-    option_names,
-    sort_options,
-    specify,
-)
-from catglm.model.flat import CatGLM
-from catglm.model.specification import Specification
+from catglm.models.reading import Plan, Reader
+from catglm.models.single.reading import specify
+from catglm.models.single.specification import SingleSpecification
+from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
 
 STANDARD_CDFS = ("logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max")
 
 
 def status_of(fit: Any) -> str:
     """Return "ok", "boundary", "separated" or "not converged". Only the first two can win."""
-    if fit.diverging:
+    if fit.estimate.diverging.any():
         return "separated"
-    return "not converged" if not fit.converged else "boundary" if fit.estimate.n_binding else "ok"
+    return (
+        "not converged"
+        if not fit.estimate.converged
+        else "boundary"
+        if fit.estimate.n_binding
+        else "ok"
+    )
 
 
 class Candidate(NamedTuple):
@@ -97,15 +98,10 @@ class Search:
                 f"{name} takes no {min(other)}=. To rank trees or choice models, fit each, and "
                 "pass the list of fits to compare()."
             )
-        own, data, fit, extra = sort_options(
-            options,
-            option_names(ModelOptions),
-            option_names(DataOptions),
-            option_names(FitOptions),
-            ["cov_kwds"],
+        own, data, fit = sort_options(
+            options, option_names(ModelOptions), option_names(DataOptions), FIT_KEYWORDS
         )
-        settings = FitOptions(**fit)
-        if criterion != "cv" and (data.get("sampling_weights") is not None or settings.penalty):
+        if criterion != "cv" and (data.get("sampling_weights") is not None or fit.get("penalty")):
             raise ValueError(
                 f"{criterion.upper()} is not valid under sampling weights or a penalty. Use"
                 " compare(..., criterion='cv')."
@@ -114,12 +110,12 @@ class Search:
         reader = Reader(
             parse_response(formula),
             scope,
-            DataOptions(**data, clusters=cluster_options(settings.cov_type, extra.get("cov_kwds"))),
+            DataOptions(**data, clusters=design_columns(fit.get("cov_type"), fit.get("cov_kwds"))),
         )
         plan = reader.plan(formula, ModelOptions(**own))
         shared, sample = reader.read()
         return cls(
-            plan, shared, sample.in_memory(name), settings.settled(sample.provenance), criterion
+            plan, shared, sample.in_memory(name), FitOptions.read(fit, sample.provenance), criterion
         )
 
     def ratios(self, given: Any, ordered: bool) -> list[str]:
@@ -137,7 +133,7 @@ class Search:
             for cdf in (STANDARD_CDFS if given is None else as_choices("cdfs", given))
         ]
 
-    def specify(self, response: Any = None, **changes: Any) -> Specification:
+    def specify(self, response: Any = None, **changes: Any) -> SingleSpecification:
         """Return the formula's model under other options, dropping any that its ratio lacks."""
         options = replace(self.plan.options, **changes)
         if "ratio" in changes:
@@ -157,7 +153,7 @@ class Search:
 
     def attempt(
         self,
-        specification: Specification,
+        specification: SingleSpecification,
         rows: Observations,
         near: Any = None,
         thorough: bool = True,
@@ -166,7 +162,9 @@ class Search:
         try:
             model = CatGLM.checked_on(specification, rows)
             usable = (
-                near is not None and near.converged and near.likelihood.ratio is specification.ratio
+                near is not None
+                and near.estimate.converged
+                and near.likelihood.ratio is specification.ratio
             )
             start = (
                 model.specification.start_from(near.specification, near.estimate.params)
@@ -175,14 +173,14 @@ class Search:
             )
             options = self.options if thorough else replace(self.options, tol=1e-4, maxiter=25)
             fit = model.solve(
-                replace(options, cov_type="nonrobust"),
+                replace(options, variance=ModelBased()),
                 start,
                 restart="unless separated" if thorough else "never",
             )
         except (ValueError, FloatingPointError) as error:
             return Candidate(None, f"failed: {error}", math.inf)
-        score = self.cost * len(fit.estimate.params) - 2 * fit.llf
-        return Candidate(fit, status_of(fit), score if fit.converged else math.inf)
+        score = self.cost * len(fit.estimate.params) - 2 * fit.estimate.loglike
+        return Candidate(fit, status_of(fit), score if fit.estimate.converged else math.inf)
 
     def on_all_rows(self, fit: Any) -> Any:
         """Give a fit to the merged rows back its own rows and covariance type."""
@@ -193,7 +191,7 @@ Effects = tuple[str | None, ...]
 FREEDOM = {None: 0, "global": 1, "scale": 1, "stereotype": 2, "local": 3}
 
 
-def with_effects(specification: Specification, effects: Effects) -> Specification:
+def with_effects(specification: SingleSpecification, effects: Effects) -> SingleSpecification:
     """Give each of the specification's terms an effect, or leave it out."""
     return specification.revised(dict(zip(specification.terms, effects)))
 

@@ -13,15 +13,18 @@ import pandas as pd
 from scipy import special
 
 from catglm.core import Array
-from catglm.formula.sample import GROUPS, Observations
-from catglm.formula.scope import caller_names, open_scope
-from catglm.inference.likelihood_ratio import check_same_rows
-from catglm.inference.prediction import probabilities
+from catglm.data.sample import GROUPS, Observations
+from catglm.formula.partitions import open_scope
+from catglm.formula.scope import caller_names
+from catglm.inference.effects.prediction import probabilities
+from catglm.inference.hypotheses.likelihood_ratio import check_same_rows
 from catglm.inference.progress import progress_bar
+from catglm.inference.protocol import fit_of, has_criteria
 from catglm.inference.randomness import stream
-from catglm.inference.sandwich import cluster_numbers
+from catglm.inference.specification import Outline
+from catglm.inference.variance.estimators import ModelBased
+from catglm.inference.variance.sandwich import cluster_numbers
 from catglm.messages import as_list, check_choice, check_count
-from catglm.model.structure import Outline
 from catglm.selection.candidates import Candidate, Search, as_choices, merged, status_of
 
 _CRITERIA = ("aic", "bic", "cv")
@@ -53,7 +56,7 @@ class Comparison(pd.DataFrame):
                 " formula."
             )
         fit = self.fits[self["delta"].round(8).idxmin()]
-        fit.search_path = pd.DataFrame(self)
+        fit_of(fit).search_path = pd.DataFrame(self)
         return fit
 
 
@@ -85,7 +88,7 @@ def _cross_validate(fit: Any, held_out: Array) -> float:
                 " by AIC or BIC."
             )
         try:
-            trained = fit.refit(sample=training, cov_type="nonrobust")
+            trained = fit.refit(sample=training, variance=ModelBased())
         except ValueError:
             return math.inf
         predicted = probabilities(trained.specification, trained.estimate.params, testing.table)
@@ -132,8 +135,10 @@ def _existing(fits: Any) -> dict[str, tuple[Outline, Candidate]]:
         if isinstance(fits, Mapping)
         else {f"model {i}": fit for i, fit in enumerate(as_list(fits), start=1)}
     )
-    if not named or not all(hasattr(fit, "specification") for fit in named.values()):
-        raise ValueError("compare takes a formula with data, or a list or dict of catglm fits.")
+    usage = "compare takes a formula with data, or a list or dict of catglm fits."
+    if not named:
+        raise ValueError(usage)
+    named = {label: fit_of(results, usage) for label, results in named.items()}
     for first, second in itertools.pairwise(named.values()):
         check_same_rows(first, second)
     # Copies, so that marking the best as selected leaves the user's own fit alone.
@@ -215,10 +220,10 @@ def compare(
         }
         if fit is None:
             continue
-        record |= {"llf": fit.llf, "n_params": len(fit.estimate.params)}
-        if criterion != "cv" or fit.has_criteria:
-            record |= {"aic": fit.aic, "bic": fit.bic}
-        if criterion == "cv" and fit.converged:
+        record |= {"llf": fit.estimate.loglike, "n_params": len(fit.estimate.params)}
+        if criterion != "cv" or has_criteria(fit):
+            record |= {"aic": fit.results().aic, "bic": fit.results().bic}
+        if criterion == "cv" and fit.estimate.converged:
             record["cv"] = _cross_validate(fit, held_out)
             record["status"] = (
                 status
@@ -229,6 +234,6 @@ def compare(
     scores = table[criterion].where(table["status"].isin(["ok", "boundary"]))
     table.insert(len(table.columns) - 1, "delta", scores - scores.min())
     ranked = Comparison(table.iloc[np.argsort(scores.round(8).to_numpy(), kind="stable")])
-    ranked.fits = {label: found[label][1].fit for label in ranked.index}
+    ranked.fits = {label: (fit := found[label][1].fit) and fit.results() for label in ranked.index}
     ranked.criterion = criterion
     return ranked

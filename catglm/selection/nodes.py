@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from catglm.core.cdfs import AnyCdf
-from catglm.formula.sample import Observations
-from catglm.model.specification import Specification
+from catglm.core.distributions.cdfs import AnyCdf
+from catglm.data.sample import Observations
+from catglm.models.single.specification import SingleSpecification
 from catglm.selection.candidates import Candidate, Effects, Search, with_effects
 from catglm.selection.stepwise import descend, neighbors
 
@@ -34,7 +34,7 @@ class NodeSearch:
     on_fit: Any
     stage: int = 0
     tried: dict[tuple[str, int, Effects], Candidate] = field(default_factory=dict)
-    _templates: dict[tuple[str, int], Specification] = field(default_factory=dict)
+    _templates: dict[tuple[str, int], SingleSpecification] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # With two children every ratio is the same binary model.
@@ -57,7 +57,7 @@ class NodeSearch:
         """The best candidate so far."""
         return min(self.tried.values(), key=lambda candidate: round(candidate.score, 6))
 
-    def _template(self, ratio: str, cdf: int) -> Specification:
+    def _template(self, ratio: str, cdf: int) -> SingleSpecification:
         if (ratio, cdf) not in self._templates:
             self._templates[ratio, cdf] = self.search.specify(
                 self.rows.response, ratio=ratio, cdf=self.cdfs[cdf]
@@ -73,7 +73,9 @@ class NodeSearch:
                 with_effects(self._template(ratio, cdf), effects), self.rows, near, thorough
             )
             # A node's model must be usable for every row, and have no column to spare.
-            flawed = found.fit is not None and (found.fit.aliased or found.status == "boundary")
+            flawed = found.fit is not None and (
+                found.fit.specification.aliased or found.status == "boundary"
+            )
             self.tried[key] = found._replace(score=math.inf) if flawed else found
             self.on_fit()
         return self.tried[key]

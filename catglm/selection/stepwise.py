@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from catglm.formula.parser import parse
-from catglm.formula.scope import caller_names, open_scope
+from catglm.formula.partitions import open_scope
+from catglm.formula.scope import caller_names
+from catglm.inference.parameters import ModelTerm
 from catglm.inference.progress import progress_bar
-from catglm.inference.protocol import ModelTerm
 from catglm.messages import as_list, check_choice
-from catglm.model.specification import spell_terms
+from catglm.models.single.specification import spell_terms
 from catglm.selection.candidates import (
     FREEDOM,
     Candidate,
@@ -176,7 +177,11 @@ def stepwise(
     def record(step: int, move: str, effects: Effects) -> tuple[Any, ...]:
         fit, status, _ = tried[effects]
         right, scale = spell_terms(with_effects(widest, effects).terms)
-        size, llf = (math.nan, math.nan) if fit is None else (len(fit.estimate.params), fit.llf)
+        size, llf = (
+            (math.nan, math.nan)
+            if fit is None
+            else (len(fit.estimate.params), fit.estimate.loglike)
+        )
         return (
             step,
             move,
@@ -200,5 +205,4 @@ def stepwise(
     chosen.search_path = pd.DataFrame(
         path, columns=["step", "move", "model", "llf", "n_params", criterion, "status", "taken"]
     )
-    chosen.announce()
-    return chosen
+    return chosen.announce()

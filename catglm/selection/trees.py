@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.formula.scope import caller_names, open_scope
+from catglm.formula.partitions import open_scope
+from catglm.formula.scope import caller_names
 from catglm.inference.progress import progress_bar
-from catglm.model.description import triplet
-from catglm.model.specification import spell_terms
+from catglm.kinds import CatGLM
+from catglm.models.single.description import triplet
+from catglm.models.single.specification import spell_terms
+from catglm.models.tree.model import TreeModel
+from catglm.models.tree.partition import Tree
+from catglm.models.tree.reading import node_response
+from catglm.models.tree.specification import TreeSpecification
 from catglm.selection.candidates import Search, merged
 from catglm.selection.nodes import NodeSearch, Split
-from catglm.tree.building import node_response
-from catglm.tree.model import TreeModel
-from catglm.tree.partition import Tree
-from catglm.tree.specification import TreeSpecification
 
 Group = tuple[int, ...]
 # A split gets the other cdfs if the best tree that holds it is this close to the best of all.
@@ -203,6 +205,7 @@ def _assemble(search: Search, chart: _Chart, splits: list[Split]) -> Any:
         tree=tree.named(),
         positions=positions,
         nodes=nodes,
+        node_kinds=dict.fromkeys(nodes, CatGLM),
         node_options={},
         **search.shared,
     )
@@ -320,5 +323,4 @@ def search_tree(
     fit = _assemble(search, chart, chosen)
     fit.search_path = _path(search, chart, chosen)
     fit.search_path.attrs["coverage"] = coverage
-    fit.announce()
-    return fit
+    return fit.announce()

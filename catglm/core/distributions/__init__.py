@@ -1,0 +1,1 @@
+"""The cdfs and the ratios. Neither knows the other."""

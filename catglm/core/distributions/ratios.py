@@ -1,0 +1,352 @@
+"""The four ratios: from a cdf's values at eta to probabilities, scores and information."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.distributions.cdfs import Cdf, CdfTerms
+from catglm.core.distributions.row_information import RowInformation, ones_above
+from catglm.core.rows import Rows
+from catglm.messages import check_choice
+
+# Cumulative curves that cross by less than this, relative to eta, only touch.
+_ROUNDING = 1e-7
+
+
+class RowTerms(NamedTuple):
+    """Each row's log-likelihood (n,), and its score and observed information about eta."""
+
+    loglike: Array
+    score: Array
+    information: RowInformation | None
+
+
+class Ratio(ABC):
+    """A map from J probabilities to the q values that F(eta) models."""
+
+    name: str
+    ordinal = True
+    # Whether a row's likelihood reads only the equations on each side of its category.
+    paired = False
+    # Whether every log-concave density makes the log-likelihood concave in eta.
+    concave = True
+
+    @abstractmethod
+    def values(self, probabilities: Array) -> Array:
+        """Apply the definition r_j(pi) to one distribution (J,)."""
+
+    @abstractmethod
+    def log_probabilities(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        """Return log pi (J, n) from eta (q, n)."""
+
+    @abstractmethod
+    def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
+        """Differentiate the log-likelihood of `rows.y`, twice if `curvature`."""
+
+    @abstractmethod
+    def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
+        """Return the expected information about eta (q, n)."""
+
+    @abstractmethod
+    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
+        """Return pi (J, n) and its derivative in eta (J, q, n)."""
+
+    @abstractmethod
+    def n_rivals(self, n_equations: int) -> int:
+        """Count the ways to miss a response."""
+
+    @abstractmethod
+    def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        """Return the log probability of each way to miss `rows.y`; NaN where there is none."""
+
+    @abstractmethod
+    def margin(self, rival: int, y: Array, n_equations: int) -> Array:
+        """Return the combination of eta whose growth rules out that rival, shaped like eta."""
+
+
+def _counting(size: int) -> Array:
+    return np.arange(size)[:, None]
+
+
+class _Softmax(Ratio):
+    """A ratio whose log odds sum to each category's log probability, less a constant."""
+
+    concave = False
+
+    @abstractmethod
+    def _members(self, n_equations: int) -> Array:
+        """Return (J, q): 1 where equation j's log odds count towards a category."""
+
+    @abstractmethod
+    def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
+        """Return the covariance of the membership indicators, scaled by `slope` on both sides."""
+
+    def _utility(self, log_odds: Array) -> Array:
+        return self._members(len(log_odds)) @ log_odds
+
+    def _residual(self, own: Array, probabilities: Array, slope: Array | None) -> Array:
+        """Differentiate the log probability of the category with memberships `own`."""
+        members = self._members(len(probabilities) - 1).T
+        if slope is None:
+            return own - members @ probabilities
+        # The slope can be vast, so 1 - P is summed and not subtracted.
+        return own * ((1 - members) @ probabilities) - (1 - own) * (members @ probabilities)
+
+    def _log_softmax(self, log_odds: Array, rows: Rows) -> Array:
+        utility = self._utility(log_odds)
+        if rows.available is not None:
+            utility[~rows.available] = -np.inf
+        utility -= utility.max(axis=0)
+        utility -= np.log(np.exp(utility).sum(axis=0))
+        return utility
+
+    def log_probabilities(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        return self._log_softmax(cdf.log_odds(eta)[0], rows)
+
+    def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
+        log_odds, slope, bend = cdf.log_odds(eta)
+        log_probabilities = self._log_softmax(log_odds, rows)
+        probabilities = np.exp(log_probabilities)
+        residual = self._residual(
+            self._members(len(eta)).T.take(rows.y, axis=1), probabilities, slope
+        )
+        information = self._information(probabilities, slope) if curvature else None
+        if information is not None and bend is not None:
+            information.diagonal[...] -= residual * bend
+        return RowTerms(
+            log_probabilities.take(rows.y * len(rows) + np.arange(len(rows))),
+            residual if slope is None else residual * slope,
+            information,
+        )
+
+    def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
+        log_odds, slope, _ = cdf.log_odds(eta)
+        return self._information(np.exp(self._log_softmax(log_odds, rows)), slope)
+
+    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
+        log_odds, slope, _ = cdf.log_odds(eta)
+        probabilities = np.exp(self._log_softmax(log_odds, rows))
+        derivative = self._residual(self._members(len(eta))[:, :, None], probabilities, slope)
+        derivative *= probabilities[:, None]
+        return probabilities, derivative if slope is None else derivative * slope
+
+    def n_rivals(self, n_equations: int) -> int:
+        return n_equations + 1
+
+    def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        possible = _counting(len(eta) + 1) != rows.y
+        if rows.available is not None:
+            possible &= rows.available
+        return np.where(possible, self.log_probabilities(cdf, eta, rows), np.nan)
+
+    def margin(self, rival: int, y: Array, n_equations: int) -> Array:
+        members = self._members(n_equations)
+        return (members[y] - members[rival]).T
+
+
+class Reference(_Softmax):
+    """r_j = pi_j / (pi_j + pi_J)."""
+
+    name = "reference"
+    ordinal = False
+
+    def values(self, probabilities: Array) -> Array:
+        return probabilities[:-1] / (probabilities[:-1] + probabilities[-1])
+
+    def _members(self, n_equations: int) -> Array:
+        return np.eye(n_equations + 1, n_equations)
+
+    def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
+        own = probabilities[:-1]
+        if slope is None:
+            return RowInformation(own * (1 - own), None, own, own, -1.0)
+        scaled = own * slope
+        others = (1 - self._members(len(own))).T @ probabilities
+        return RowInformation(scaled * others * slope, None, scaled, scaled, -1.0)
+
+
+class Adjacent(_Softmax):
+    """r_j = pi_j / (pi_j + pi_{j+1})."""
+
+    name = "adjacent"
+
+    def values(self, probabilities: Array) -> Array:
+        return probabilities[:-1] / (probabilities[:-1] + probabilities[1:])
+
+    def _members(self, n_equations: int) -> Array:
+        return ones_above(n_equations + 1, 0)[:, :-1]
+
+    def _utility(self, log_odds: Array) -> Array:
+        if not np.abs(log_odds).max(initial=0.0) > 1e4:
+            return super()._utility(log_odds)
+        # One vast term would swamp the others in a running sum, so measure each category from
+        # the best one on its left, and from the best on its right.
+        left, right = np.zeros((2, len(log_odds) + 1, log_odds.shape[1]))
+        for j in range(len(log_odds)):
+            left[j + 1] = np.maximum(left[j] + log_odds[j], 0.0)
+            right[-j - 2] = np.maximum(right[-j - 1] - log_odds[-j - 1], 0.0)
+        return -np.maximum(left, right)
+
+    def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
+        members = self._members(len(probabilities) - 1).T
+        below, above = members @ probabilities, (1 - members) @ probabilities
+        if slope is not None:
+            below *= slope
+            above *= slope
+        return RowInformation(below * above, None, below, above)
+
+
+class Sequential(Ratio):
+    """r_j = pi_j / (pi_j + ... + pi_J)."""
+
+    name = "sequential"
+
+    def values(self, probabilities: Array) -> Array:
+        return (probabilities / np.cumsum(probabilities[::-1])[::-1])[:-1]
+
+    @staticmethod
+    def _log_reach(terms: CdfTerms) -> Array:
+        """Return log P(Y >= j), (J, n)."""
+        passed = np.cumsum(terms.log_sf, axis=0)
+        return np.concatenate([np.zeros_like(passed[:1]), passed])
+
+    def _log_stop(self, terms: CdfTerms) -> Array:
+        result = self._log_reach(terms)
+        result[:-1] += terms.log_cdf
+        return result
+
+    def log_probabilities(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        return self._log_stop(cdf.terms(eta))
+
+    def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
+        terms, stage = cdf.terms(eta), _counting(len(eta))
+        side = self._side(stage, rows.y)
+        reached = np.abs(side)
+        log_outcome = np.where(stage == rows.y, terms.log_cdf, terms.log_sf) * reached
+        score = side * np.exp((terms.log_pdf - log_outcome) * reached)
+        information = RowInformation(score * (score - terms.pdf_slope)) if curvature else None
+        return RowTerms(log_outcome.sum(axis=0), score, information)
+
+    @staticmethod
+    def _side(stage: Array, y: Array) -> Array:
+        """Return 1 at the stage where a row stopped, -1 at those it passed and 0 beyond."""
+        return np.subtract(stage == y, stage < y, dtype=float)
+
+    def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
+        terms = cdf.terms(eta)
+        below, above = terms.hazards()
+        return RowInformation(np.exp(self._log_reach(terms)[:-1]) * below * above)
+
+    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
+        terms = cdf.terms(eta)
+        probabilities = np.exp(self._log_stop(terms))
+        (below, above) = terms.hazards()
+        side = self._side(np.arange(len(eta)), _counting(len(eta) + 1))[:, :, None]
+        return probabilities, side * np.where(side > 0, below, above) * probabilities[:, None]
+
+    def n_rivals(self, n_equations: int) -> int:
+        return n_equations
+
+    def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        terms = cdf.terms(eta)
+        side = self._side(_counting(len(eta)), rows.y)
+        return np.select([side > 0, side < 0], [terms.log_sf, terms.log_cdf], np.nan)
+
+    def margin(self, rival: int, y: Array, n_equations: int) -> Array:
+        stage = _counting(n_equations)
+        return self._side(stage, y) * (stage == rival)
+
+
+def _log_between(log_cdf: Array, log_sf: Array) -> Array:
+    """Return log(F[j + 1] - F[j]) along the first axis; -inf where it is not positive."""
+    larger, smaller = log_cdf[1:], log_cdf[:-1]
+    # log F keeps its digits until 1 - F nears underflow. From there, take the other side.
+    far = smaller > -1e-100
+    if far.any():
+        larger = np.where(far, log_sf[:-1], larger)
+        smaller = np.where(far, log_sf[1:], smaller)
+    return larger + np.log(-np.expm1(np.minimum(smaller - larger, 0.0)))
+
+
+class Cumulative(Ratio):
+    """r_j = pi_1 + ... + pi_j."""
+
+    name = "cumulative"
+    paired = True
+
+    def values(self, probabilities: Array) -> Array:
+        return np.cumsum(probabilities)[:-1]
+
+    @staticmethod
+    def _log_cells(terms: CdfTerms, eta: Array) -> Array:
+        inner = _log_between(terms.log_cdf, terms.log_sf)
+        cells = np.concatenate([terms.log_cdf[:1], inner, terms.log_sf[-1:]])
+        gaps = eta[1:] - eta[:-1]
+        if (gaps < 0).any():
+            cells[:, (gaps < -_ROUNDING * (1 + np.abs(eta[1:]))).any(axis=0)] = np.nan
+        return cells
+
+    def log_probabilities(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        return self._log_cells(cdf.terms(eta), eta)
+
+    def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
+        log_cdf, log_sf, log_pdf, pdf_slope = cdf.terms(eta)
+        first, last = rows.end_categories
+        log_cdf[0][first] = log_pdf[0][first] = log_sf[1][last] = log_pdf[1][last] = -np.inf
+        log_cdf[1][last] = 0.0
+        loglike = _log_between(log_cdf, log_sf)[0]
+        log_pdf -= loglike
+        score = np.exp(log_pdf, out=log_pdf)
+        score[0] *= -1
+        if not curvature:
+            return RowTerms(loglike, score, None)
+        band = np.zeros_like(score)
+        np.multiply(score[0], score[1], out=band[0])
+        return RowTerms(loglike, score, RowInformation(score * (score - pdf_slope), band))
+
+    def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
+        terms = cdf.terms(eta)
+        log_cells = self._log_cells(terms, eta)
+        log_pdf = terms.log_pdf
+        # Where curves touch the information is infinite; a large finite value acts the same.
+        above, below = (
+            np.exp(np.minimum(log_pdf - cells, 25.0)) for cells in (log_cells[1:], log_cells[:-1])
+        )
+        pdf, band = np.exp(log_pdf), np.zeros_like(eta)
+        band[:-1] = -above[:-1] * pdf[1:]
+        return RowInformation(pdf * (above + below), band)
+
+    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
+        terms, cuts = cdf.terms(eta), np.arange(len(eta))
+        derivative = np.zeros((len(eta) + 1, *eta.shape))
+        pdf = np.exp(terms.log_pdf)
+        derivative[cuts, cuts], derivative[cuts + 1, cuts] = pdf, -pdf
+        return np.exp(self._log_cells(terms, eta)), derivative
+
+    def n_rivals(self, n_equations: int) -> int:
+        return 2
+
+    def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
+        terms = cdf.terms(eta)
+        (first, last) = rows.end_categories
+        misses = np.stack([terms.log_cdf[0], terms.log_sf[1]])
+        misses[0, first] = misses[1, last] = np.nan
+        return misses
+
+    def margin(self, rival: int, y: Array, n_equations: int) -> Array:
+        return np.outer([rival - 1.0, rival], np.ones(len(y)))
+
+
+RATIOS: dict[str, Ratio] = {
+    ratio.name: ratio for ratio in (Reference(), Adjacent(), Sequential(), Cumulative())
+}
+
+
+def resolve_ratio(name: str) -> Ratio:
+    """Look up a ratio by name."""
+    check_choice("ratio", name, RATIOS)
+    return RATIOS[name]

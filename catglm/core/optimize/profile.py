@@ -1,0 +1,114 @@
+"""The profile likelihood of one parameter."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.distributions.cdfs import Normal
+from catglm.core.information import DenseInformation
+from catglm.core.likelihood import Evaluation
+from catglm.core.optimize.problem import Problem
+from catglm.core.optimize.verdict import Estimate
+
+# The pull on the parameter, in units of the likelihood's own curvature.
+_STIFFNESS = 1e3
+_NEARLY_NORMAL = math.log(1e4)
+
+
+class ProfilePoint(NamedTuple):
+    """A value of the parameter, sqrt(2 (llf - profile)) there, and that root's derivative."""
+
+    value: float
+    root: float
+    slope: float
+
+
+@dataclass
+class Profile:
+    """Maximize with the parameter held by a stiff spring.
+
+    Wherever the spring comes to rest is an exact point of the profile. Unlike a fixed value, it
+    leaves the start feasible, and it works through the nonlinear map from working parameters.
+    """
+
+    problem: Problem
+    fit: Estimate
+    index: int
+
+    def __post_init__(self) -> None:
+        self._best = self._latest = self.problem.likelihood.to_working(self.fit.params)
+        self.center = float(self.fit.params[self.index])
+        self.spread = math.sqrt(self.fit.covariance.variances()[self.index])
+        if self.fit.at_limit[self.index]:
+            # The likelihood is flat at infinite df, so set out from where it has a slope.
+            self._best = self._latest = np.append(self._best[:-1], _NEARLY_NORMAL)
+            self.center, self.spread = _NEARLY_NORMAL, 1.0
+        elif self.fit.at_limit.any():
+            self.problem = self.problem.with_shape_fixed(Normal())
+            self._best = self._latest = self._best[:-1]
+        if self.fit.diverging[self.index]:
+            self.spread = float(self.problem.likelihood.units(self._best)[self.index])
+
+    def _public(self, params: Array) -> tuple[float, Array]:
+        basis = self.problem.likelihood.basis
+        identity = np.eye(len(params))
+        if basis is None:
+            return params[self.index], identity[self.index]
+        return basis.to_public(params)[self.index], basis.push(params, identity)[self.index]
+
+    def _pulled(self, target: float, params: Array, information: str | None) -> Evaluation:
+        point = self.problem.evaluate(params, information)
+        stiffness = _STIFFNESS / self.spread**2
+        value, gradient = self._public(params)
+        stretch, matrix = value - target, point.information
+        if matrix is not None:
+            matrix = DenseInformation(matrix.dense() + stiffness * np.outer(gradient, gradient))
+        score = point.score - stiffness * stretch * gradient
+        return Evaluation(params, point.value - stiffness * stretch**2 / 2, score, matrix)
+
+    def near(self, target: float) -> ProfilePoint:
+        """Return the profile at a value very close to `target`."""
+        # Aim past the target by as much as a quadratic likelihood would pull back.
+        target += (target - self.center) / _STIFFNESS * (not self.fit.diverging[self.index])
+        with np.errstate(all="ignore"):
+            if abs(self._public(self._latest)[0] - target) > abs(self.center - target):
+                self._latest = self._best
+            point = self.problem.climb(
+                self._latest, objective=partial(self._pulled, target), tol=1e-7
+            ).point
+            self._latest = point.params
+            value = self._public(point.params)[0]
+        force = _STIFFNESS * (target - value) / self.spread**2
+        root = math.sqrt(max(2 * (self.fit.loglike - point.value) - force * (target - value), 0.0))
+        return ProfilePoint(float(value), root, force / max(root, 1e-12))
+
+    def limit(self, side: int, critical: float) -> float:
+        """Return where the root reaches `critical` on one side, or infinity if it never does."""
+        inside, outside = 0.0, math.inf
+        distance = critical * self.spread
+        reach = 1e3 * self.spread + 10 * abs(self.center)
+        for _ in range(100):
+            point = self.near(self.center + side * distance)
+            if point.root < critical:
+                inside = distance
+            else:
+                outside = distance
+            move = (
+                (critical - point.root) / (side * point.slope)
+                if side * point.slope > 0
+                else math.inf
+            )
+            if abs(critical - point.root) < 1e-3 and math.isfinite(move):
+                return point.value + side * move
+            if inside > reach:
+                return side * math.inf
+            distance += move
+            if not inside < distance < min(outside, 4 * inside or outside):
+                distance = min((inside + outside) / 2, 4 * inside or outside)
+        return math.nan

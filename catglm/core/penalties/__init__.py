@@ -1,0 +1,1 @@
+"""Penalties, each of which wraps an objective."""

@@ -1,0 +1,12 @@
+"""What every penalty offers."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class Penalty(Protocol):
+    """A rule that pulls the estimates away from the maximum of the likelihood."""
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the options of `catglm` that give this penalty."""

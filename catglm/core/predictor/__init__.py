@@ -1,0 +1,1 @@
+"""From columns and parameters to eta, and its derivative Z."""

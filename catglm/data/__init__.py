@@ -1,0 +1,1 @@
+"""Clean columns, labels, and the sample of rows with their weights."""

@@ -1,0 +1,151 @@
+"""Residuals, and observed against expected counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from catglm.core import Array
+from catglm.data.columns import as_coded, as_series
+from catglm.data.sample import Observations
+from catglm.inference.effects.prediction import category_index, probabilities
+from catglm.inference.protocol import Fit
+from catglm.inference.randomness import stream
+from catglm.messages import check_choice
+
+
+class Cells(NamedTuple):
+    """Observed counts and fitted probabilities, each (J, n), for each input row."""
+
+    rows: Observations
+    observed: Array
+    probabilities: Array
+
+    @property
+    def expected(self) -> Array:
+        """The expected counts."""
+        return self.probabilities * self.rows.unit_weights()
+
+    def totals(self, groups: Array) -> tuple[Array, Array]:
+        """Sum the observed and the expected counts within numbered groups."""
+        observed, expected = (
+            np.array([np.bincount(groups, row) for row in part])
+            for part in (self.observed, self.expected)
+        )
+        return observed, expected
+
+
+def cells_of(fit: Fit, observations: Observations) -> Cells:
+    """Put what was observed beside what the fit predicts."""
+    rows = observations.by_row()
+    observed = np.zeros((len(observations.response.categories), len(rows)))
+    observed[observations.codes, observations.row_numbers()] = observations.unit_weights()
+    return Cells(rows, observed, probabilities(fit.specification, fit.estimate.params, rows.table))
+
+
+def pearson_residuals(observed: Array, expected: Array) -> Array:
+    """Return (O - E) / sqrt(E), which is 0 for an impossible category."""
+    with np.errstate(all="ignore"):
+        return np.where(observed == expected, 0.0, (observed - expected) / np.sqrt(expected))
+
+
+def deviances(observed: Array, expected: Array) -> Array:
+    """Return each column's contribution to the deviance."""
+    return np.maximum(2 * special.rel_entr(observed, expected).sum(axis=0), 0.0)
+
+
+def surrogate_quantile(fit: Fit) -> Callable[[Array], Array]:
+    """Return the quantile function that surrogate residuals follow if the model is right."""
+    first, *others = fit.components.values()
+    latent = first.likelihood.ratio.paired and not others
+    return first.likelihood.cdf_at(first.estimate.params).quantile if latent else special.ndtri
+
+
+def surrogate_residuals(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
+    """Draw one residual for each observation."""
+    values = probabilities(fit.specification, fit.estimate.params, observations.table)
+    own = (observations.codes, np.arange(len(observations)))
+    position = (
+        np.cumsum(values, axis=0)[own]
+        - stream(seed, "residuals").random(len(observations)) * values[own]
+    )
+    position = position.clip(1e-300, 1 - 1e-16)
+    return pd.Series(surrogate_quantile(fit)(position), observations.index, name="surrogate")
+
+
+def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame | pd.Series:
+    """Return residuals for the fitted rows.
+
+    Parameters
+    ----------
+    kind : {"pearson", "response", "deviance", "surrogate"}
+        Pearson and response residuals have a column for each category. A deviance residual is
+        signed by the direction of the miss if the categories are ordered. A surrogate residual
+        is a random draw of the latent error given the response: if the model is right it follows
+        the cdf of a cumulative model, and the standard normal for any other. Grouped counts get
+        one for each unit.
+    seed : int or numpy.random.Generator
+        For surrogate residuals.
+
+    Returns
+    -------
+    DataFrame or Series
+    """
+    check_choice("kind", kind, ("pearson", "response", "deviance", "surrogate"))
+    observations = fit.sample.in_memory("Residuals")
+    if kind == "surrogate":
+        if observations.grouped:
+            counts = np.ceil(observations.unit_weights()).astype(int)
+            observations = observations.take(np.repeat(np.arange(len(counts)), counts))
+        return surrogate_residuals(fit, observations, seed)
+    cells = cells_of(fit, observations)
+    response = observations.response
+    if kind == "deviance":
+        misses = np.arange(len(response.categories)) @ (cells.observed - cells.expected)
+        signs = np.copysign(1.0, misses) if response.has_order else 1.0
+        return pd.Series(
+            signs * np.sqrt(deviances(cells.observed, cells.expected)), cells.rows.index, name=kind
+        )
+    if kind == "pearson":
+        values = pearson_residuals(cells.observed, cells.expected)
+    else:
+        values = cells.observed / cells.rows.unit_weights() - cells.probabilities
+    return pd.DataFrame(values.T, cells.rows.index, category_index(response))
+
+
+def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
+    """Compare the observed and the expected count of each category.
+
+    Parameters
+    ----------
+    by : str or vector, optional
+        A variable of the model, or a label for each fitted row, to count within.
+
+    Returns
+    -------
+    DataFrame
+        `observed`, `expected` and the Pearson `residual`, by group and category.
+    """
+    observations = fit.sample.in_memory("observed_expected")
+    cells = cells_of(fit, observations)
+    index: pd.Index = category_index(observations.response).rename("category")
+    groups = np.zeros(len(cells.rows), np.intp)
+    if by is not None:
+        column = as_coded(observations.column("by", by))[observations.first_of_each_row]
+        groups, labels = pd.factorize(as_series(column), sort=True)
+        index = pd.MultiIndex.from_product(
+            [labels, index], names=[by if isinstance(by, str) else "group", "category"]
+        )
+    observed, expected = (part.T.ravel() for part in cells.totals(groups))
+    return pd.DataFrame(
+        {
+            "observed": observed,
+            "expected": expected,
+            "residual": pearson_residuals(observed, expected),
+        },
+        index,
+    )

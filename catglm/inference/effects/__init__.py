@@ -1,0 +1,1 @@
+"""What a fit says about the response: predictions, margins and odds ratios."""

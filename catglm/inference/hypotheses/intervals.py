@@ -1,0 +1,103 @@
+"""Confidence intervals for the parameters, and the profile likelihood behind one kind."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.inference.hypotheses.wald import critical_value, estimate_table, without_errors
+from catglm.inference.protocol import Fit, require_likelihood, require_maximum
+from catglm.messages import as_list, check_choice
+
+
+def standard_errors(fit: Fit) -> Any:
+    """Return each parameter's standard error, or NaN if it has none."""
+    return np.where(without_errors(fit), np.nan, np.sqrt(fit.covariance.variances()))
+
+
+def summary_frame(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
+    """Return `estimate`, `se`, `z`, `pvalue`, `lower` and `upper` for each parameter."""
+    return estimate_table(fit.estimate.params, standard_errors(fit), fit.specification.names, alpha)
+
+
+def _profile_of(fit: Fit, name: str) -> Any:
+    require_likelihood(fit, "A profile likelihood", "conf_int() or bootstrap()")
+    check_choice("parameter", name, fit.specification.names)
+    require_maximum(fit, "A profile likelihood")
+    position = fit.specification.names.index(name)
+    for part in fit.components.values():
+        if position < len(part.estimate.params):
+            break
+        position -= len(part.estimate.params)
+    return part.profile(position)
+
+
+def conf_int(
+    fit: Fit, alpha: float = 0.05, method: str = "wald", names: Any = None
+) -> pd.DataFrame:
+    """Return confidence intervals for the parameters.
+
+    Parameters
+    ----------
+    alpha : float
+        One minus the coverage.
+    method : {"wald", "profile"}
+        Profile likelihood intervals cost a few refits each. They are better in small samples, and
+        give a diverging parameter its one finite limit.
+    names : str or list of str, optional
+        The parameters wanted; by default all.
+
+    Returns
+    -------
+    DataFrame
+        The lower limit in column 0 and the upper in column 1, as in statsmodels.
+    """
+    check_choice("method", method, ("wald", "profile"))
+    critical = critical_value(alpha)
+    every = fit.specification.names
+    wanted = every if names is None else as_list(names)
+    if method == "profile":
+        profiles = (_profile_of(fit, name) for name in wanted)
+        return pd.DataFrame(
+            [[profile.limit(side, critical) for side in (-1, 1)] for profile in profiles],
+            wanted,
+            [0, 1],
+        )
+    for name in () if names is None else wanted:
+        check_choice("parameter", name, every)
+    table = pd.DataFrame(
+        fit.estimate.params[:, None] + np.outer(standard_errors(fit), [-critical, critical]), every
+    )
+    return table if names is None else table.loc[wanted]
+
+
+def profile_likelihood(fit: Fit, name: str, points: int = 41, alpha: float = 0.01) -> pd.DataFrame:
+    """Return the highest log-likelihood at each of a range of values of one parameter.
+
+    Parameters
+    ----------
+    name : str
+        The parameter.
+    points : int
+        How many values.
+    alpha : float
+        The values span the profile interval with this error rate.
+
+    Returns
+    -------
+    DataFrame
+        `value`, `llf`, and `statistic`, the likelihood ratio statistic for that value.
+    """
+    profile = _profile_of(fit, name)
+    limits = np.array([profile.limit(side, critical_value(alpha)) for side in (-1, 1)])
+    # On a side with no limit, show enough to see the curve flatten.
+    anchor = limits[np.isfinite(limits)].sum()
+    limits = np.where(np.isfinite(limits), limits, anchor + np.array([-8, 8]) * profile.spread)
+    values, roots, _ = np.array(
+        [profile.near(value) for value in np.linspace(limits[0], limits[1], points)]
+    ).T
+    return pd.DataFrame(
+        {"value": values, "llf": fit.estimate.loglike - roots**2 / 2, "statistic": roots**2}
+    )

@@ -1,0 +1,307 @@
+"""Likelihood ratio tests between fits, after checking that they are valid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from catglm.core import Array
+from catglm.core.rows import block_slices
+from catglm.core.threads import map_blocks
+from catglm.data.columns import Coded, Table, concatenate, match_labels
+from catglm.data.sample import Observations
+from catglm.inference.effects.prediction import probabilities
+from catglm.inference.hypotheses.wald import chi2_pvalue
+from catglm.inference.protocol import Fit, fit_of, require_likelihood, require_maximum
+from catglm.inference.report import Report, Reportable, Section, pvalue_text
+from catglm.inference.variance.estimators import ModelBased
+
+_POSITIONS = 2**17
+
+
+def caveat(fit: Fit) -> str:
+    """Say what makes a fit's log-likelihood less than an ordinary maximum, if anything does."""
+    estimate = fit.estimate
+    if not estimate.stationary:
+        return "did not converge"
+    if estimate.diverging.any():
+        return "is separated: llf is a supremum"
+    return "is on a boundary: p is approximate" if estimate.n_binding else ""
+
+
+def _fingerprints(fit: Fit, order: Array) -> Array:
+    """Hash the rows with their responses, and the rows with their weights."""
+
+    def fingerprint(part: Observations) -> Array:
+        rows = pd.util.hash_pandas_object(part.index).to_numpy() + np.arange(
+            len(part), dtype=np.uint64
+        )
+        return np.array(
+            [
+                pd.util.hash_array(rows ^ pd.util.hash_array(v)).sum()
+                for v in (order[part.codes], part.unit_weights())
+            ]
+        )
+
+    return np.sum(fit.sample.map(fingerprint), axis=0)
+
+
+def check_same_rows(first: Fit, second: Fit) -> Array:
+    """Refuse fits to different data. Return where the second's categories are among the first's."""
+    categories = [fit.specification.response.categories for fit in (first, second)]
+    order = match_labels(categories[1], categories[0])
+    sizes = [fit.sample.totals.n_observations for fit in (first, second)]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"The fits use different rows: {sizes[0]:,} and {sizes[1]:,}. If values are missing, "
+            "drop the incomplete rows once, and fit both models to what is left."
+        )
+    if len(categories[0]) != len(categories[1]) or (order < 0).any():
+        raise ValueError(
+            "The fits have different response categories, so their likelihoods cannot be compared."
+        )
+    for fit in (first, second):
+        fit.sample.require_rows("Checking that two fits are comparable")
+    rows, weights = _fingerprints(first, np.arange(len(order))) == _fingerprints(second, order)
+    if not rows:
+        raise ValueError(
+            "The fits use different rows or responses. Fit both to the same data, in the same"
+            " order."
+        )
+    if not weights:
+        raise ValueError("The fits use different weights. Fit both with the same ones.")
+    return order
+
+
+def _check_same_family(small: Fit, large: Fit) -> None:
+    if len(small.components) > 1 or len(large.components) > 1:
+        return
+    first, second = (next(iter(fit.components.values())).likelihood for fit in (small, large))
+    frees_shape = second.predictor.n_shape and first.cdf.name.startswith(
+        ("student", "cauchy", "normal")
+    )
+    for part, names, same in (
+        ("ratio", (first.ratio.name, second.ratio.name), False),
+        ("cdf", (first.cdf.name, second.cdf.name), frees_shape),
+    ):
+        if names[0] != names[1] and not same:
+            raise ValueError(
+                f"The fits have a different {part} ({names[0]} and {names[1]}), so they are not "
+                "nested. Compare them by AIC or BIC, with compare()."
+            )
+
+
+def _telling_rows(part: Observations) -> Array:
+    """Return rows that show every level, and the extremes of every number."""
+    found = [np.empty(0, np.intp)]
+    for column in part.table.columns.values() if len(part) else ():
+        if isinstance(column, Coded):
+            found.append(np.unique(column.codes, return_index=True)[1][:1000])
+        else:
+            found += [np.ravel(column.argmin(axis=0)), np.ravel(column.argmax(axis=0))]
+    return np.concatenate(found)
+
+
+def _excerpt(fit: Fit, telling: Array, stride: int) -> Observations:
+    parts = fit.sample.map(
+        lambda part: part.take(
+            np.union1d(telling[telling < len(part)], np.arange(0, len(part), stride))
+        )
+    )
+    parts = [part for part in parts if len(part)]
+    columns = {
+        name: concatenate([part.table.columns[name] for part in parts])
+        for name in parts[0].table.columns
+    }
+    size = sum(map(len, parts))
+    return replace(
+        parts[0],
+        table=Table(columns, size),
+        codes=np.zeros(size, np.intp),
+        weights=None,
+        labels=pd.RangeIndex(size),
+        positions=None,
+        grouped=False,
+    )
+
+
+def _typical_params(fit: Fit, table: Table) -> Array:
+    """Return a point of the model that is special in no way."""
+    estimate, rng = fit.estimate, np.random.default_rng(0)
+    size = np.sqrt(fit.sample.nobs) / 30 * (not estimate.diverging.any())
+    for _ in range(12):
+        params = estimate.params + size * estimate.covariance.factor @ rng.normal(
+            size=estimate.covariance.factor.shape[1]
+        )
+        if not np.isnan(probabilities(fit.specification, params, table)).any():
+            return params
+        size /= 2
+    return estimate.params
+
+
+def _likelihoods_by_position(fit: Fit, params: Array) -> Array:
+    """Sum the probabilities of the observed responses by position in their part, wrapping round."""
+    specification = fit.specification
+
+    def sums(part: Observations) -> Array:
+        blocks = map_blocks(
+            lambda at: np.exp(specification.row_loglikes(params, part.take(at))),
+            block_slices(len(part), 64),
+        )
+        return np.bincount(
+            np.arange(len(part)) % _POSITIONS,
+            np.nan_to_num(np.concatenate(list(blocks))),
+            _POSITIONS,
+        )
+
+    return np.sum(fit.sample.map(sums), axis=0)
+
+
+def _is_nested(small: Fit, large: Fit, order: Array) -> bool:
+    """Tell whether `large` can reproduce what `small` predicts, by fitting it to just that.
+
+    This needs no rule for any kind of model, and sees through recoded terms and equivalent trees.
+    The fit is to an excerpt, which grows by any other rows where the two models then disagree.
+    """
+    n_slopes = sum(parameter.effect != "intercept" for parameter in large.specification.parameters)
+    n_rows = small.sample.totals.n_observations
+    stride = max(1, n_rows // max(4000 // len(order), 2 * n_slopes + 10))
+    telling = np.concatenate(
+        [rows for fit in (small, large) for rows in fit.sample.map(_telling_rows)]
+    )
+    for _ in range(4):
+        table = _excerpt(small, telling, stride).table
+        params = _typical_params(small, table)
+        target = probabilities(small.specification, params, table)[order]
+        target[target < 1e-13] = 0.0
+        rows = _excerpt(large, telling, stride)
+        repeated = rows.take(np.tile(np.arange(len(rows)), len(order)))
+        synthetic = repeated.reweighted(np.repeat(np.arange(len(order)), len(rows)), target.ravel())
+        mimic = large.refit(sample=synthetic, variance=ModelBased(), maxiter=200, tol=None)
+        if not special.xlogy(target, target).sum() - mimic.estimate.loglike < 1e-6:
+            return False
+        if stride == 1:
+            break
+        if mimic.specification.names != large.specification.names:
+            # The excerpt is too thin to tell some columns apart.
+            stride = max(1, stride // 10)
+            continue
+        gaps = np.abs(
+            _likelihoods_by_position(small, params)
+            - _likelihoods_by_position(large, mimic.estimate.params)
+        )
+        if not (gaps > 1e-5).any():
+            break
+        telling = np.append(
+            telling, np.add.outer(np.argsort(-gaps)[:50], np.arange(0, n_rows, _POSITIONS))
+        )
+    return True
+
+
+@dataclass(frozen=True, repr=False)
+class LRTest(Reportable):
+    """Likelihood ratio tests between successive models.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each model, smallest first.
+    statistic, df, pvalue : float
+        The test of the last pair.
+    """
+
+    table: pd.DataFrame
+    statistic: float
+    df: int
+    pvalue: float
+    notes: list[str]
+
+    def summary(self) -> Report:
+        """Return the tests as a report."""
+        rows = [["Model", "parameters", "llf", "AIC", "LR", "df", "P>chi2"]]
+        for label, row in self.table.iterrows():
+            test = (
+                [f"{row.statistic:.4f}", f"{row.df:.0f}", pvalue_text(row.pvalue)]
+                if row.df > 0
+                else [""] * 3
+            )
+            rows.append([str(label), str(row.n_params), f"{row.llf:.6f}", f"{row.aic:.3f}", *test])
+        models = [[f"Model {label}", text] for label, text in self.table["model"].items()]
+        return Report(
+            "Likelihood ratio test",
+            [
+                Section("facts", models),
+                Section("table", rows),
+                Section("notes", [[note] for note in self.notes]),
+            ],
+        )
+
+
+def lr_test(*fits: Any) -> LRTest:
+    """Compare nested models by likelihood ratio.
+
+    Parameters
+    ----------
+    *fits : results
+        Two or more fits to the same rows, in any order. Each must be nested in the next larger.
+
+    Returns
+    -------
+    LRTest
+        It prints as a table, and has `statistic`, `df` and `pvalue` for the last pair.
+
+    Raises
+    ------
+    ValueError
+        If the rows, weights, ratio or cdf differ, if the models are not nested, or if a fit is
+        penalized, clustered, has sampling weights or did not converge.
+    """
+    usage = "lr_test compares two or more catglm fits, as in lr_test(smaller, larger)."
+    if len(fits) < 2:
+        raise ValueError(usage)
+    ordered = sorted((fit_of(fit, usage) for fit in fits), key=lambda fit: len(fit.estimate.params))
+    for fit in ordered:
+        require_likelihood(
+            fit, "A likelihood ratio test", "wald_test() or anova(method='wald') on the larger fit"
+        )
+        require_maximum(fit, "A likelihood ratio test")
+    notes = [
+        f"Model {i} {text}." for i, fit in enumerate(ordered, start=1) if (text := caveat(fit))
+    ]
+    for small, large in pairwise(ordered):
+        order = check_same_rows(small, large)
+        _check_same_family(small, large)
+        if len(small.estimate.params) == len(large.estimate.params) or not _is_nested(
+            small, large, order
+        ):
+            raise ValueError(
+                f"The models are not nested: {small.specification} is not a special case of "
+                f"{large.specification} with fewer parameters. Compare them by AIC or BIC."
+            )
+        irregular = [
+            {p.effect for p in fit.specification.parameters} & {"phi", "shape"}
+            for fit in (small, large)
+        ]
+        if irregular[1] - irregular[0]:
+            notes.append(
+                "The p-value is approximate if the smaller model leaves the stereotype scores"
+                " undefined, or has Student's df at infinity."
+            )
+    table = pd.DataFrame(
+        [
+            (str(fit.specification), len(fit.estimate.params), fit.estimate.loglike)
+            for fit in ordered
+        ],
+        range(1, len(fits) + 1),
+        ["model", "n_params", "llf"],
+    )
+    table["aic"] = 2 * (table.n_params - table.llf)
+    table["statistic"], table["df"] = (2 * table.llf.diff()).clip(lower=0), table.n_params.diff()
+    table["pvalue"] = list(map(chi2_pvalue, table.statistic, table.df))
+    last = table.iloc[-1]
+    return LRTest(table, float(last.statistic), int(last.df), float(last.pvalue), notes)

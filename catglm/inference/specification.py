@@ -1,0 +1,178 @@
+"""A model without its rows: what the tools may ask of every kind, and how it reads new data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import pandas as pd
+
+from catglm.core import Array
+from catglm.core.expansion import Expansion
+from catglm.data.columns import Table
+from catglm.data.response import Response
+from catglm.data.sample import Observations, Provenance
+from catglm.formula.encoder import Encoder
+from catglm.formula.gathering import Gatherer, numbers
+from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
+from catglm.formula.scope import Scope
+from catglm.inference.parameters import ModelTerm, Parameter, Shift
+
+# Something more for `predict` to offer: its labels, and its values (labels, n) on a table.
+View = tuple[pd.Index, Callable[[Array, Table], Array]]
+
+
+class Outline(NamedTuple):
+    """A model in three words."""
+
+    ratio: str
+    cdf: str
+    design: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Specification(ABC):
+    """A model without its rows. Arrays have observations along the last axis.
+
+    Attributes
+    ----------
+    gatherer : Gatherer
+        How the response and the weights were read.
+    array_columns : tuple of str, optional
+        For a model built from arrays, the names of the columns.
+    """
+
+    response: Response
+    encoder: Encoder
+    gatherer: Gatherer
+    array_columns: tuple[str, ...] | None = None
+
+    # The function that fits this kind of model, and what its observations are called.
+    verb: ClassVar[str] = "catglm"
+    unit: ClassVar[str] = "Rows"
+
+    @property
+    @abstractmethod
+    def parameters(self) -> list[Parameter]: ...
+
+    @property
+    @abstractmethod
+    def terms(self) -> list[ModelTerm]: ...
+
+    @property
+    @abstractmethod
+    def variables(self) -> dict[str, str]:
+        """The table's columns that have an effect, and the name that the formula knows each by."""
+
+    @property
+    @abstractmethod
+    def other_columns(self) -> list[str]:
+        """The other columns that probabilities depend on, such as an offset."""
+
+    @abstractmethod
+    def probabilities(self, params: Array, table: Table) -> Array:
+        """Return pi, (J, n)."""
+
+    @abstractmethod
+    def expand(self, params: Array, table: Table) -> Expansion:
+        """Return pi with its derivatives."""
+
+    @abstractmethod
+    def row_loglikes(self, params: Array, rows: Observations) -> Array:
+        """Return each row's log-likelihood for a unit of weight, (n,)."""
+
+    @abstractmethod
+    def row_scores(self, params: Array, rows: Observations) -> Array:
+        """Return each row's score for a unit of weight, (k, n). See `units`."""
+
+    @abstractmethod
+    def members(self, node: str | None) -> Array:
+        """Return, for each category, the child of the node that holds it, or -1."""
+
+    @abstractmethod
+    def shifts(self, variable: str) -> list[Shift] | None:
+        """Say how a variable acts, if it does nothing but shift the intercepts."""
+
+    @abstractmethod
+    def views(self) -> Mapping[str, View]:
+        """Return what `predict` offers beyond probabilities, by the value of `which`."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """Return the formula and the options that give this model."""
+
+    @abstractmethod
+    def outline(self) -> Outline:
+        """Name the ratio, the cdf and the design."""
+
+    def remarks(self) -> list[str]:
+        """Return what a summary should say about this kind of model."""
+        return []
+
+    def units(self, table: Table) -> Array | None:
+        """Number each row's independent unit, or return None if every row is its own.
+
+        `row_loglikes` and `row_scores` must be given whole units, and only their weighted sums
+        over a unit have a meaning.
+        """
+        return None
+
+    def applies(self, table: Table) -> dict[str, Array]:
+        """Mark where a variable has a meaning, if not everywhere: its alternative is available."""
+        return {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The parameters' names."""
+        return [parameter.name for parameter in self.parameters]
+
+    def open(self, data: Any, offset: Any = None) -> Scope:
+        if offset is not None and OFFSET not in self.gatherer.offsets:
+            raise ValueError(
+                "offset= is for a fit whose offset was a vector. An offset column is read from the"
+                " new data."
+            )
+        return new_scope(data, self.array_columns, offset)
+
+    def read(self, scope: Scope) -> NewRows:
+        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        rows = complete_rows(scope)
+        offsets = {name: numbers(rows.table.columns[name], "offset") for name in self.other_columns}
+        return rows._replace(table=rows.table.assign(offsets))
+
+    def _gatherer_for(self, scope: Scope) -> Gatherer:
+        """Read the response as the fit did, and the weights if the new data have their column."""
+        weights = self.gatherer.weights
+        claim_all(
+            scope,
+            (name for program in self.gatherer.response for name in program.variables),
+            self.encoder,
+        )
+        weighted = weights is not None and scope.claim(weights)
+        return replace(
+            self.gatherer,
+            weights=weights if weighted else None,
+            offsets=tuple(self.other_columns),
+            groups=None,
+            strata=None,
+            missing="drop",
+        )
+
+    def observe(self, data: Any, offset: Any = None) -> Observations:
+        scope = self.open(data, offset)
+        scope.require_memory("Scoring new data")
+        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        gatherer = self._gatherer_for(scope)
+        part = gatherer.clean(scope)
+        gatherer.require_row_wise(lambda probe: [probe(part.table)])
+        return self._observed(gatherer, part)
+
+    def _observed(self, gatherer: Gatherer, part: Any) -> Observations:
+        if not len(part.table):
+            raise ValueError("The new data have no complete rows.")
+        sampled = gatherer.weighting == "sampling" and part.weights is not None
+        factor = 1 / part.weights.mean() if sampled else 1.0
+        return gatherer.finish(self.response, Provenance(), factor, part)

@@ -1,0 +1,1 @@
+"""How the estimates vary: sandwiches, survey designs and resampling."""

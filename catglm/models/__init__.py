@@ -1,0 +1,1 @@
+"""A folder for each kind of model. `catglm.kinds` picks among them."""

@@ -1,0 +1,1 @@
+"""Models of a choice among alternatives, on long data."""

@@ -1,0 +1,1 @@
+"""One (ratio, cdf, design) model."""

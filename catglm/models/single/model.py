@@ -1,0 +1,237 @@
+"""The model for one (ratio, cdf, design) triplet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.core.optimize.problem import LARGE, Problem, default_tolerance
+from catglm.core.optimize.solver import Settings
+from catglm.core.optimize.starts import Restart
+from catglm.core.optimize.verdict import estimate
+from catglm.core.predictor.basis import ColumnSummary
+from catglm.core.rows import RowSource
+from catglm.core.threads import thread_pool
+from catglm.data.response import Response
+from catglm.data.sample import Sample
+from catglm.formula.encoder import Regressor
+from catglm.formula.new_data import NewRows
+from catglm.formula.parser import parse_response
+from catglm.formula.scope import Scope
+from catglm.inference.options import FitOptions
+from catglm.models.reading import Plan, Reader
+from catglm.models.single import aliasing
+from catglm.models.single.fit import SingleFit
+from catglm.models.single.reading import specify
+from catglm.models.single.specification import SingleSpecification
+from catglm.models.single.state import read_specification, write_specification
+from catglm.results.fit import read_estimate
+from catglm.results.model import Model
+from catglm.results.request import DataOptions, Request
+from catglm.saving.encoders import read_shared, write_shared
+from catglm.saving.samples import read_sample, write_sample
+from catglm.saving.values import State
+
+
+class SingleModel(Model):
+    """One (ratio, cdf, design) model on its rows."""
+
+    kind = "flat"
+    specification: SingleSpecification
+    fit_type: ClassVar[type[SingleFit]] = SingleFit
+
+    @classmethod
+    def suits(cls, request: Request) -> bool:
+        return True
+
+    @classmethod
+    def plan(cls, reader: Reader, request: Request) -> Plan:
+        """Register what the model reads. Several nodes can share one reader."""
+        return reader.plan(request.formula, request.options)
+
+    @classmethod
+    def specify(cls, plan: Plan, response: Response, **shared: Any) -> SingleSpecification:
+        """Apply a plan to the response and the factors that the data turned out to have."""
+        return specify(plan, response, **shared)
+
+    @classmethod
+    def read(cls, request: Request, scope: Scope, options: DataOptions) -> Self:
+        reader = Reader(parse_response(request.formula), scope, options)
+        plan = cls.plan(reader, request)
+        shared, sample = reader.read()
+        return cls.checked_on(cls.specify(plan, sample.response, **shared), sample)
+
+    def specification_state(self) -> State:
+        """Write the specification, without what it could share with other nodes."""
+        return write_specification(self.specification)
+
+    @classmethod
+    def restore_specification(cls, state: State, shared: State) -> SingleSpecification:
+        """Rebuild what `specification_state` wrote."""
+        return read_specification(state, shared)
+
+    def state(self, with_rows: bool) -> State:
+        return {
+            "shared": write_shared(self.specification),
+            "specification": self.specification_state(),
+            "sample": write_sample(self.sample, with_rows),
+        }
+
+    @classmethod
+    def restore(cls, state: State, kinds: Mapping[str, Any]) -> Self:
+        shared = read_shared(state["shared"])
+        specification = cls.restore_specification(state["specification"], shared)
+        return cls.of(specification, read_sample(state["sample"]))
+
+    def restore_fit(self, state: State) -> SingleFit:
+        options = FitOptions.read(state["options"], self.sample.provenance)
+        return self.fit_type(self, read_estimate(state), options).restored(state)
+
+    @classmethod
+    def checked_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
+        """Join a specification to rows, dropping the columns that are aliased on them."""
+        if specification.aliased:
+            specification = replace(specification, aliased=(), absent_levels=())
+        specification.check_size(sample)
+        model = cls.of(specification, sample)
+        with thread_pool(sample.totals.n_observations >= LARGE):
+            if aliasing.collinear(specification, model.geometry):
+                model = cls.of(aliasing.without_absent_levels(specification, sample), sample)
+                model = model._without(aliasing.collinear(model.specification, model.geometry))
+            if specification.attributes or specification.likelihood.predictor.n_scale:
+                model = model._without(
+                    aliasing.unidentified(model.specification, model.problem(FitOptions()))
+                )
+        model.specification.check_names()
+        return model
+
+    def adopt(self, other: SingleModel) -> None:
+        """Become a model that has been read, keeping its encoded rows."""
+        self.specification, self.sample, self.recipe = (
+            other.specification,
+            other.sample,
+            other.recipe,
+        )
+        self.source, self.geometry = other.source, other.geometry
+
+    def on(self, sample: Sample) -> Self:
+        return self.checked_on(replace(self.specification, response=sample.response), sample)
+
+    @cached_property
+    def source(self) -> RowSource:
+        """The encoded rows."""
+        return self.sample.source(self.specification.encode)
+
+    @cached_property
+    def geometry(self) -> ColumnSummary:
+        """How the encoded columns lie to one another."""
+        return ColumnSummary.of(self.source, len(self.specification.columns))
+
+    def _without(self, aliased: list[Regressor]) -> Self:
+        if not aliased:
+            return self
+        return self.of(
+            replace(self.specification, aliased=(*self.specification.aliased, *aliased)),
+            self.sample,
+        )
+
+    def problem(self, options: FitOptions) -> Problem:
+        """Describe the maximization to the core."""
+        specification, totals = self.specification, self.sample.totals
+        likelihood = specification.likelihood
+        if options.penalty and not likelihood.predictor.linear:
+            raise ValueError(
+                "penalty='jeffreys' does not apply with scale or stereotype terms, or with"
+                " estimated df. Remove those, or the penalty."
+            )
+        basis = self.geometry.basis(likelihood.predictor, specification.offset is not None)
+        tol = options.tol or default_tolerance(len(self.source))
+        settings = Settings(
+            options.method,
+            options.maxiter,
+            tol,
+            min(1.0, totals.counts.sum() / totals.n_observations),
+        )
+        return Problem(
+            replace(likelihood, basis=basis),
+            self.source,
+            totals.counts[specification.order],
+            settings,
+            options.penalty,
+        )
+
+    def solve(
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
+    ) -> SingleFit:
+        result = estimate(self.problem(options), start, options.information, restart)
+        if options.penalty and result.n_binding:
+            raise ValueError(
+                "penalty='jeffreys' has no maximum here: it grows without limit where two "
+                "cumulative curves touch. Make the local terms global, or use another ratio."
+            )
+        ran_away = (
+            not (result.stationary or self.specification.likelihood.concave)
+            and options.maxiter >= FitOptions.maxiter
+        )
+        if options.penalty and ran_away:
+            raise ValueError(
+                "penalty='jeffreys' has no maximum here: with this ratio and cdf the information,"
+                " and so the penalty, can grow without limit. Use cdf='logistic', or the cumulative"
+                " or sequential ratio."
+            )
+        return self.fit_type(self, result, options)
+
+    def derivatives(
+        self, params: Array, information: str | None
+    ) -> tuple[float, Array, Array | None]:
+        point = self.specification.likelihood.evaluate(self.source, params, information)
+        return (
+            point.value,
+            point.score,
+            None if point.information is None else point.information.dense(),
+        )
+
+    @property
+    def exog(self) -> Array:
+        """X, without a constant: its local, stereotype, global and scale columns, in that order."""
+        return self.specification.encode(self.sample.in_memory("exog")).x.T
+
+    def design_matrix(self, new: Any = None, *, rows: int = 3, params: Any = None) -> pd.DataFrame:
+        """Show Z, the derivative of eta in the parameters, for a few rows.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The rows to show; by default the first that were fitted.
+        rows : int
+            How many fitted rows to show.
+        params : array-like, optional
+            Needed only with scale or stereotype terms, whose Z depends on the parameters.
+
+        Returns
+        -------
+        DataFrame
+            J - 1 rows for each observation, and a column for each parameter.
+        """
+        specification = self.specification
+        predictor = self.specification.likelihood.predictor
+        if new is None:
+            first = self.sample.in_memory("design_matrix").by_row().take(slice(rows))
+            shown = NewRows(first.table, first.index)
+        else:
+            shown = specification.read(specification.open(new))
+        if params is None and not predictor.linear:
+            raise ValueError("This model's Z depends on its parameters. Pass params=fit.params.")
+        at = np.zeros(predictor.size) if params is None else self.checked(params)
+        design = specification.likelihood.linearize(at, specification.rows(shown.table)).design
+        z = shown.spread(predictor.collect(design.dense(), axis=1)).transpose(2, 0, 1)
+        index = pd.MultiIndex.from_product(
+            [shown.index.to_flat_index(), specification.equations[:-1]], names=["row", "equation"]
+        )
+        return pd.DataFrame(z.reshape(-1, predictor.size) + 0.0, index, specification.names)

@@ -1,0 +1,352 @@
+"""One (ratio, cdf, design) model, without its rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from catglm import limits
+from catglm.core import Array
+from catglm.core.distributions.cdfs import AnyCdf, StudentFamily
+from catglm.core.distributions.ratios import Ratio
+from catglm.core.expansion import Expansion
+from catglm.core.likelihood import Likelihood
+from catglm.core.predictor.eta import Predictor, threshold_basis
+from catglm.core.rows import Rows
+from catglm.data.columns import Table
+from catglm.data.sample import Observations, Sample
+from catglm.formula.encoder import Regressor
+from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
+from catglm.inference.specification import Outline, Specification, View
+from catglm.messages import listing
+
+_COLUMN_ORDER = ("local", "stereotype", "global", "scale")
+
+
+def spell_terms(terms: Sequence[ModelTerm]) -> tuple[str, str | None]:
+    """Write terms as a right-hand side with wrappers, and as one for the scale."""
+    sums = {
+        effect: " + ".join(":".join(t.factors) for t in terms if t.effect == effect)
+        for effect in (*SLOPES, "scale")
+    }
+    return (
+        " + ".join(f"{effect}({sums[effect]})" for effect in SLOPES if sums[effect]) or "1",
+        sums["scale"] or None,
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SingleSpecification(Specification):
+    """A ratio, a cdf and a design.
+
+    Attributes
+    ----------
+    regressors : tuple of Regressor
+        Every column that the formulas give, those in `aliased` included.
+    absent_levels : tuple of (factor, level)
+        Levels that the encoder knows, but the rows lack, as can happen under a node.
+    reference : int, optional
+        The position of the reference category, if it is not the last.
+    offset : str, optional
+        The table's column that holds the offset.
+    """
+
+    ratio: Ratio
+    cdf: AnyCdf
+    regressors: tuple[Regressor, ...]
+    aliased: tuple[Regressor, ...] = ()
+    absent_levels: tuple[tuple[str, Any], ...] = ()
+    reference: int | None = None
+    sign: str = "plus"
+    thresholds: str = "flexible"
+    offset: str | None = None
+
+    def __str__(self) -> str:
+        arguments = self.arguments()
+        extras = "".join(
+            f", {name}={arguments[name]!r}"
+            for name in ("scale", "thresholds", "offset")
+            if name in arguments
+        )
+        return f"{arguments['formula']} ({self.ratio.name}, {self.cdf.name}{extras})"
+
+    @cached_property
+    def order(self) -> Array:
+        """The categories in the order of the equations, which puts the reference last."""
+        order = np.arange(len(self.response.categories))
+        return (
+            order
+            if self.reference is None
+            else np.append(np.delete(order, self.reference), self.reference)
+        )
+
+    @cached_property
+    def _position(self) -> Array | slice:
+        """Each category's place in `order`."""
+        return slice(None) if self.reference is None else np.argsort(self.order)
+
+    @cached_property
+    def equations(self) -> tuple[Any, ...]:
+        """The category of each equation, and last the one that has none."""
+        return tuple(self.response.categories[position] for position in self.order)
+
+    @cached_property
+    def active(self) -> list[Regressor]:
+        """The regressors that have coefficients."""
+        aliased = set(self.aliased)
+        return [regressor for regressor in self.regressors if regressor not in aliased]
+
+    @cached_property
+    def attributes(self) -> list[Regressor]:
+        """The regressors that differ between equations."""
+        return []
+
+    @cached_property
+    def columns(self) -> list[Regressor]:
+        """The regressors in x, in its order."""
+        attributes = set(self.attributes)
+        return sorted(
+            (r for r in self.active if r not in attributes),
+            key=lambda r: _COLUMN_ORDER.index(r.effect),
+        )
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """The likelihood in the public parameters."""
+        q = len(self.response.categories) - 1
+        count = Counter(r.effect for r in self.columns)
+        predictor = Predictor(
+            q,
+            n_local=count["local"],
+            n_stereotype=count["stereotype"],
+            n_global=count["global"],
+            n_scale=count["scale"],
+            n_attributes=sum(q if r.effect == "local" else 1 for r in self.attributes),
+            n_shape=int(isinstance(self.cdf, StudentFamily)),
+            # Any one or two intercepts are equidistant and symmetric already.
+            thresholds=self.thresholds if q > 2 else "flexible",
+            sign=1.0 if self.sign == "plus" else -1.0,
+        )
+        return Likelihood(self.ratio, self.cdf, predictor)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        predictor, categories = self.likelihood.predictor, self.equations[:-1]
+
+        def slopes(regressors: Sequence[Regressor], effect: str | None = None) -> list[Parameter]:
+            return [
+                Parameter(
+                    marked(r.effect, r.name) + suffix,
+                    r.effect,
+                    r.term,
+                    r.name,
+                    category,
+                )
+                for r in regressors
+                if effect in (None, r.effect)
+                for suffix, category in (
+                    [(f"[{c}]", c) for c in categories] if r.effect == "local" else [("", None)]
+                )
+            ]
+
+        if predictor.constraint is None:
+            intercepts = [Parameter(f"Intercept[{c}]", "intercept", category=c) for c in categories]
+        else:
+            intercepts = [
+                Parameter(f"Intercept.{name}", "intercept")
+                for name in threshold_basis(self.thresholds, len(categories))
+            ]
+        return [
+            *intercepts,
+            *slopes(self.attributes),
+            *(parameter for effect in SLOPES for parameter in slopes(self.columns, effect)),
+            *(
+                Parameter(f"phi[{c}]", "phi", category=c)
+                for c in categories[1:]
+                if predictor.n_stereotype
+            ),
+            *slopes(self.columns, "scale"),
+            *[Parameter("cdf.log_df", "shape")] * predictor.n_shape,
+        ]
+
+    @cached_property
+    def terms(self) -> list[ModelTerm]:
+        return list(dict.fromkeys(ModelTerm(r.term, r.effect) for r in self.regressors))
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return {name: name for name in self.encoder.variables(self.active)}
+
+    @property
+    def other_columns(self) -> list[str]:
+        return [self.offset] if self.offset else []
+
+    def check_size(self, sample: Sample) -> None:
+        """Refuse a model that is too large to be meant, before anything is allocated for it."""
+        predictor = self.likelihood.predictor
+        count = len(self.response.categories)
+        quadratic = not (predictor.parallel and self.ratio.concave)
+        banded = not quadratic and predictor.constraint is None
+        if quadratic:
+            most = limits.CATEGORIES_QUADRATIC
+        else:
+            most = limits.CATEGORIES if banded and self.ratio.paired else limits.CATEGORIES_LINEAR
+        size = max(sample.totals.n_observations, sample.nobs)
+        if count > most or (
+            count > max(50, size / 2) and not (predictor.parallel and self.ratio.ordinal)
+        ):
+            raise ValueError(
+                f"The response {self.response.name} has {count:,} categories in {size:,.0f} "
+                f"observations. This ratio and design allow {most:,}, with a few observations in "
+                "each. Is it continuous, or an ID? Group it, or use ratio='cumulative' with "
+                "global terms only."
+            )
+        dense = predictor.size - banded * predictor.n_equations
+        if (
+            dense > limits.PARAMETERS
+            or len(self.columns) * sample.rows_at_once > limits.DESIGN_CELLS
+        ):
+            term, width = Counter(r.term for r in self.active).most_common(1)[0]
+            raise ValueError(
+                f"The model has {predictor.size:,} parameters on {len(self.columns):,} columns; the"
+                f" limits are {limits.PARAMETERS:,} parameters, and {limits.DESIGN_CELLS:,} cells"
+                f" in X. Its widest term is {':'.join(term)}, with {width:,} columns. Is an ID"
+                " column used as a factor, or a continuous response with local terms?"
+            )
+
+    def check_names(self) -> None:
+        """Refuse parameters that could not be told apart."""
+        if len(set(self.names)) < len(self.names):
+            repeated = [name for name, count in Counter(self.names).items() if count > 1]
+            raise ValueError(
+                f"Two parameters would be named {listing(repeated, 3)}. Rename the column or the"
+                " category."
+            )
+
+    def rows(self, table: Table, codes: Array | None = None, weights: Array | None = None) -> Rows:
+        """Encode a table for the likelihood."""
+        if codes is None:
+            codes = np.zeros(len(table), np.intp)
+        elif not isinstance(self._position, slice):
+            codes = self._position.take(codes)
+        offset = table.columns.get(self.offset or "")
+        x = self.encoder.encode(table, self.columns)
+        return Rows(
+            x, codes, len(self.order) - 1, weights, None if offset is None else np.asarray(offset)
+        )
+
+    def encode(self, part: Observations) -> Rows:
+        """Encode observations for the likelihood."""
+        return self.rows(part.table, part.codes, part.weights)
+
+    def probabilities(self, params: Array, table: Table) -> Array:
+        return self.likelihood.probabilities(params, self.rows(table))[self._position]
+
+    def expand(self, params: Array, table: Table) -> Expansion:
+        return Expansion.of(self.likelihood, params, self.rows(table)).combined(
+            lambda values: values[self._position]
+        )
+
+    def row_loglikes(self, params: Array, rows: Observations) -> Array:
+        return self.likelihood.row_loglikes(params, self.encode(rows))
+
+    def row_scores(self, params: Array, rows: Observations) -> Array:
+        return self.likelihood.row_scores(params, self.encode(rows))
+
+    def eta(self, params: Array, table: Table) -> Array:
+        """Return the predictors, (q, n)."""
+        return self.likelihood.eta(params, self.rows(table))[0]
+
+    def views(self) -> Mapping[str, View]:
+        return {"linear": (pd.Index(self.equations[:-1], tupleize_cols=False), self.eta)}
+
+    def members(self, node: str | None) -> Array:
+        return np.arange(len(self.order))
+
+    def _plain_slopes(self, variable: str) -> list[tuple[int, int]] | None:
+        """Pair each equation with the variable's slope in it, if it is one bare linear term."""
+        using = [r for r in self.active if variable in self.encoder.variables([r])]
+        if not using:
+            return []
+        regressor = using[0]
+        factor = self.encoder.factors[using[0].parts[0].factor]
+        bare = len(using) == 1 and len(regressor.parts) == 1 and factor.program.source is None
+        if (
+            not bare
+            or regressor.effect not in ("global", "local")
+            or variable == self.offset
+            or self.likelihood.predictor.constraint is not None
+        ):
+            return None
+        slopes = [i for i, p in enumerate(self.parameters) if p.column == regressor.name]
+        return list(enumerate(slopes * ((len(self.order) - 1) // len(slopes))))
+
+    def shifts(self, variable: str) -> list[Shift] | None:
+        pairs = self._plain_slopes(variable)
+        return (
+            None
+            if pairs is None
+            else [Shift(*pair, self.likelihood.predictor.sign) for pair in pairs]
+        )
+
+    def revised(self, changes: Mapping[ModelTerm, str | None]) -> Self:
+        """Drop terms (None), give them another effect, or add them to the "scale"."""
+        kept, added = [], []
+        for regressor in self.regressors:
+            effect = changes.get(ModelTerm(regressor.term, regressor.effect), regressor.effect)
+            if effect == "scale" and regressor.effect != "scale":
+                kept.append(regressor)
+                added.append(regressor._replace(effect=effect))
+            elif effect is not None:
+                kept.append(regressor._replace(effect=effect))
+        return replace(self, regressors=(*kept, *added), aliased=(), absent_levels=())
+
+    def start_from(self, other: SingleSpecification, params: Array) -> Array | None:
+        """Restate another model's estimates as this one's, or return None if they do not fit in."""
+        if other.equations != self.equations:
+            return None
+        known = dict(zip(other.names, params))
+        shared = {
+            p.column: value for p, value in zip(other.parameters, params) if p.effect == "global"
+        }
+        start, used = [], set()
+        for parameter in self.parameters:
+            spread = parameter.effect == "local" and parameter.name not in known
+            start.append(
+                shared.get(parameter.column, 0.0)
+                if spread
+                else known.get(parameter.name, float(parameter.effect == "phi"))
+            )
+            used.add(parameter.column if spread else parameter.name)
+        return np.array(start) if used.issuperset(known) else None
+
+    def outline(self) -> Outline:
+        effects = {regressor.effect for regressor in self.active}
+        design = " + ".join(effect for effect in (*SLOPES, "scale") if effect in effects)
+        return Outline(self.ratio.name, self.cdf.name, design or "intercepts only")
+
+    def arguments(self) -> dict[str, Any]:
+        right, scale = spell_terms(self.terms)
+        left = " + ".join(program.expression.code for program in self.gatherer.response)
+        reference = None if self.reference is None else self.equations[-1]
+        options = {
+            "scale": scale,
+            "reference": reference,
+            "sign": self.sign,
+            "thresholds": self.thresholds,
+            "offset": self.offset,
+        }
+        defaults = {"sign": "plus", "thresholds": "flexible"}
+        stated = {name: value for name, value in options.items() if value != defaults.get(name)}
+        return {
+            "formula": f"{left} ~ {right}",
+            "ratio": self.ratio.name,
+            "cdf": self.cdf.name,
+            **stated,
+        }

@@ -1,0 +1,140 @@
+"""The fits of a tree's nodes, joined into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from catglm.core.information import Covariance
+from catglm.core.optimize.verdict import Estimate
+from catglm.data.sample import Sample
+from catglm.inference.options import FitOptions
+from catglm.inference.parameters import ModelTerm
+from catglm.inference.report import Section
+from catglm.messages import Finding
+from catglm.models.single.fit import SingleFit, SingleResults
+from catglm.models.tree.partition import Tree
+from catglm.results.fit import BaseFit
+from catglm.results.results import CatGLMResults
+from catglm.saving.values import State
+
+
+def _joined(estimates: list[Estimate]) -> Estimate:
+    def each(name: str) -> list[Any]:
+        return [getattr(estimate, name) for estimate in estimates]
+
+    joined: dict[str, Any] = {
+        name: np.concatenate(each(name)) for name in ("params", "diverging", "at_limit")
+    }
+    joined |= {
+        name: sum(each(name))
+        for name in ("loglike", "iterations", "decrement", "n_binding", "penalty")
+    }
+    return Estimate(
+        covariance=Covariance(
+            linalg.block_diag(*(covariance.root for covariance in each("covariance")))
+        ),
+        ridge=linalg.block_diag(*each("ridge")),
+        stationary=all(each("stationary")),
+        information=" and ".join(dict.fromkeys(each("information"))),
+        **joined,
+    )
+
+
+class TreeFit(BaseFit):
+    """A fitted tree. Its parameters are those of its nodes, named `node.parameter`."""
+
+    def __init__(self, model: Any, fits: dict[str, SingleFit], options: FitOptions) -> None:
+        super().__init__(model, _joined([fit.estimate for fit in fits.values()]), options)
+        self.fits = fits
+
+    @cached_property
+    def components(self) -> Mapping[Any, SingleFit]:
+        """The fit of each node, by name."""
+        if self.options.variance.robust:
+            # The joint covariance counts every cluster, also those with no rows under a node.
+            for name, fit in self.fits.items():
+                fit.covariance = Covariance(
+                    self.covariance.root[self.specification.slices[name]], df=self.covariance.df
+                )
+        return self.fits
+
+    @property
+    def null_loglike(self) -> float:
+        return sum(fit.null_loglike for fit in self.fits.values())
+
+    def results(self) -> TreeResults:
+        return TreeResults(self)
+
+    def own_findings(self) -> Iterator[Finding]:
+        for name, fit in self.components.items():
+            for finding in fit.own_findings():
+                yield finding._replace(text=f"Node {name}: {finding.text}")
+
+    def sections(self, alpha: float) -> list[Section]:
+        sections = [Section("drawing", [[line] for line in self.specification.drawing()])]
+        for name, fit in self.components.items():
+            size = f"llf {fit.estimate.loglike:.6f} on {fit.sample.nobs:,.10g} observations"
+            sections.append(Section("facts", [*fit.facts(), ["Fit", size]], f"Node {name}"))
+            sections += fit.sections(alpha)
+        return sections
+
+    def state(self) -> State:
+        nodes = {name: fit.state() for name, fit in self.components.items()}
+        return {"nodes": nodes, **super().state()}
+
+    def refit(
+        self,
+        changes: Mapping[ModelTerm, str | None] | None = None,
+        sample: Sample | None = None,
+        start: Any = None,
+        **options: Any,
+    ) -> TreeFit:
+        model = self.model.of(self.specification, sample or self.sample)
+        fits = {}
+        for name, fit in self.fits.items():
+            own = {
+                term._replace(node=None): effect
+                for term, effect in (changes or {}).items()
+                if term.node == name
+            }
+            if own or options or sample is not None or start is not None:
+                fits[name] = fit.refit(
+                    own,
+                    None if sample is None else model.node_sample(name),
+                    start and start.fits[name],
+                    **options,
+                )
+            else:
+                fits[name] = type(fit)(fit.model, fit.estimate, fit.options)
+        return TreeFit(
+            model.with_nodes({name: fit.model for name, fit in fits.items()}),
+            fits,
+            replace(self.options, **options),
+        )
+
+    def remove_data(self) -> None:
+        """Forget the rows, in every node too."""
+        for fit in self.components.values():
+            fit.remove_data()
+        super().remove_data()
+        self.model.nodes = {name: fit.model for name, fit in self.fits.items()}
+
+
+class TreeResults(CatGLMResults):
+    """A fitted tree. Its parameters are those of its nodes, named `node.parameter`."""
+
+    @property
+    def tree(self) -> Tree:
+        """The tree, with every node named."""
+        return self._fit.specification.tree
+
+    @cached_property
+    def nodes(self) -> dict[Any, SingleResults]:
+        """The ordinary result of each node, by name."""
+        return {name: fit.results() for name, fit in self._fit.components.items()}

@@ -1,0 +1,1 @@
+"""The statsmodels model and results that every kind of model shares."""

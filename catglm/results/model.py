@@ -1,0 +1,275 @@
+"""The statsmodels interface that every kind of model shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModel
+
+from catglm.core import Array
+from catglm.core.optimize.starts import Restart
+from catglm.core.rows import block_slices
+from catglm.core.threads import map_blocks
+from catglm.data.columns import is_vector
+from catglm.data.sample import GROUPS, STRATA, Sample
+from catglm.formula.new_data import NewRows
+from catglm.formula.scope import Scope
+from catglm.inference.effects.prediction import predict, refuse_lone_offset
+from catglm.inference.options import FIT_KEYWORDS, FitOptions
+from catglm.inference.specification import Specification
+from catglm.inference.variance.estimators import design_columns
+from catglm.results.request import DataOptions, Request, sort_options
+from catglm.saving.file import Saved
+from catglm.saving.values import State
+
+
+class Recipe(NamedTuple):
+    """How a model was built, so that it can be built again with clusters that drop more rows."""
+
+    build: Callable[[Scope, DataOptions], Any]
+    scope: Scope
+    options: DataOptions
+
+    def make(self) -> Any:
+        """Build the model, and leave it this recipe."""
+        model = self.build(self.scope, self.options)
+        model.recipe = self._replace(scope=self.scope.replay())
+        return model
+
+
+class Model(LikelihoodModel):
+    """A specification and its sample. Each subclass is a kind of model.
+
+    Attributes
+    ----------
+    specification
+        The model without its rows.
+    sample
+        The rows.
+    """
+
+    # The kind's name in saved files, and the keywords that it alone takes.
+    kind: ClassVar[str]
+    keywords: ClassVar[tuple[str, ...]] = ()
+    k_constant = 1
+    recipe: Recipe | None = None
+    specification: Any
+    sample: Sample
+
+    @classmethod
+    def suits(cls, request: Request) -> bool:
+        """Tell whether the request is for this kind of model."""
+        return any(request.extras.get(name) is not None for name in cls.keywords)
+
+    @classmethod
+    def read(cls, request: Request, scope: Scope, options: DataOptions) -> Model:
+        """Read the model and its rows."""
+        raise NotImplementedError
+
+    def state(self, with_rows: bool) -> State:
+        """Return what a saved file holds of the model."""
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, state: State, kinds: Mapping[str, Any]) -> Model:
+        """Rebuild a model from its `state`. `kinds` has every kind of model by name."""
+        raise NotImplementedError
+
+    def restore_fit(self, state: State) -> Any:
+        """Rebuild a fit of this model from its state."""
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, specification: Specification, sample: Sample) -> Self:
+        """Join a specification to rows as they are, with no checks."""
+        # The base constructor would copy and inspect a dense exog that we have no use for.
+        model = cls.__new__(cls)
+        model.specification, model.sample = specification, sample
+        return model
+
+    def solve(
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
+    ) -> Any:
+        """Fit without warnings."""
+        raise NotImplementedError
+
+    def derivatives(
+        self, params: Array, information: str | None
+    ) -> tuple[float, Array, Array | None]:
+        """Return the log-likelihood, the score and the named information."""
+        raise NotImplementedError
+
+    def on(self, sample: Sample) -> Self:
+        """Return the same model on other rows."""
+        raise NotImplementedError
+
+    def fit(self, start_params: Any = None, **options: Any) -> Any:
+        """Maximize the likelihood.
+
+        Parameters
+        ----------
+        start_params : array-like or Series, optional
+        **options
+            `method`, `maxiter`, `tol`, `information`, `penalty`, `cov_type` and `cov_kwds`, as
+            for `catglm`; and `disp`, to print the outcome.
+
+        Returns
+        -------
+        CatGLMResults
+        """
+        keywords, extra = sort_options(options, FIT_KEYWORDS, ["disp"])
+        clusters = design_columns(keywords.get("cov_type"), keywords.get("cov_kwds"))
+        model = self._with_clusters(clusters) if clusters else self
+        return model.fit_as_read(start_params, **keywords, **extra)
+
+    def fit_as_read(self, start_params: Any = None, disp: Any = False, **keywords: Any) -> Any:
+        """Fit with warnings, to a sample that holds any columns that `cov_kwds` names."""
+        start = None if start_params is None else self.checked(start_params, "start_params")
+        results = self.solve(FitOptions.read(keywords, self.sample.provenance), start).announce()
+        if disp:
+            print(
+                f"llf {results.llf:.6f} after {results.mle_retvals['iterations']} iterations;"
+                f" converged: {results.converged}"
+            )
+        return results
+
+    def _with_clusters(self, clusters: dict[str, Any]) -> Self:
+        recipe = self.recipe
+        if recipe is not None and all(
+            isinstance(v, str) or (is_vector(v) and len(v) == recipe.scope.n_rows)
+            for v in clusters.values()
+        ):
+            scope = recipe.scope.replay()
+            for key in map(recipe.scope.key_of, recipe.options.clusters.items()):
+                scope.vectors.pop(key, None)
+            return recipe._replace(
+                scope=scope, options=replace(recipe.options, clusters=clusters)
+            ).make()
+        rows = self.sample.in_memory("Adding clusters")
+        sampled = rows.provenance.weighting == "sampling"
+        if "strata" in clusters and sampled and rows.provenance.n_zero_weight:
+            raise ValueError(
+                "This fit no longer holds its rows of weight 0, whose clusters count within "
+                "strata. Pass cov_kwds to catglm() itself."
+            )
+        columns = {n: c for n, c in rows.table.columns.items() if n not in (GROUPS, STRATA)}
+        columns |= {f"({name})": rows.column(name, value) for name, value in clusters.items()}
+        provenance = replace(rows.provenance, clustered=True)
+        table = replace(rows.table, columns=columns)
+        return self.on(replace(rows, table=table, provenance=provenance, outside=None))
+
+    def checked(self, params: Any, name: str = "params") -> Array:
+        """Return parameters as an array, matching a Series by name."""
+        names = self.specification.names
+        if isinstance(params, pd.Series) and set(params.index) == set(names):
+            params = params[names]
+        values = np.array(params, float)
+        if values.shape != (len(names),) or not np.isfinite(values).all():
+            raise ValueError(
+                f"{name} must be {len(names)} finite numbers, in the order of exog_names."
+            )
+        return values
+
+    def loglike(self, params: Any) -> float:
+        """Return the log-likelihood; -inf where a response has no positive probability."""
+        return self.derivatives(self.checked(params), None)[0]
+
+    def score(self, params: Any) -> Array:
+        """Return the gradient of the log-likelihood."""
+        return self.derivatives(self.checked(params), None)[1]
+
+    def hessian(self, params: Any) -> Array:
+        """Return the second derivatives of the log-likelihood: minus the observed information."""
+        return -np.asarray(self.derivatives(self.checked(params), "observed")[2])
+
+    def information(self, params: Any) -> Array:
+        """Return the expected (Fisher) information."""
+        return np.asarray(self.derivatives(self.checked(params), "expected")[2])
+
+    def _by_row(self, function: Callable[..., Array], params: Any) -> Array:
+        rows = self.sample.in_memory("A value for each row")
+        on_block = partial(function, self.checked(params))
+        parts = map_blocks(
+            lambda at: on_block(rows.take(at)),
+            block_slices(len(rows), len(params)),
+        )
+        values = np.concatenate(list(parts), axis=-1) * rows.unit_weights()
+        return (
+            np.add.reduceat(values, rows.first_of_each_row, axis=-1) if rows.grouped else values
+        ).T
+
+    def loglikeobs(self, params: Any) -> Array:
+        """Return each row's weighted log-likelihood, (n,)."""
+        return self._by_row(self.specification.row_loglikes, params)
+
+    def score_obs(self, params: Any) -> Array:
+        """Return each row's weighted score, (n, k)."""
+        return self._by_row(self.specification.row_scores, params)
+
+    def predict(
+        self,
+        params: Any,
+        exog: Any = None,
+        which: str = "prob",
+        *,
+        scores: Any = None,
+        offset: Any = None,
+    ) -> Any:
+        """Predict at any parameters. See `CatGLMResults.predict`."""
+        specification = self.specification
+        on_rows = partial(predict, specification, self.checked(params), which, scores)
+        if exog is not None:
+            return specification.open(exog, offset).apply(
+                lambda scope: on_rows(specification.read(scope))
+            )
+        refuse_lone_offset(offset)
+        return self.sample.apply(
+            lambda part: on_rows(NewRows((rows := part.by_row()).table, rows.index))
+        )
+
+    @property
+    def parameter_table(self) -> pd.DataFrame:
+        """Each parameter's effect, term, column, category and node."""
+        rows = [
+            (p.effect, ":".join(p.term) or None, p.column, p.category, p.node)
+            for p in self.specification.parameters
+        ]
+        return pd.DataFrame(
+            rows,
+            self.specification.names,
+            ["effect", "term", "column", "category", "node"],
+            dtype=object,
+        )
+
+    @property
+    def categories(self) -> list[Any]:
+        """The response's categories, in order."""
+        return list(self.specification.response.categories)
+
+    @property
+    def endog(self) -> Array:
+        """Each observation's position in `categories`."""
+        return self.sample.in_memory("endog").codes.copy()
+
+    @cached_property
+    def data(self) -> SimpleNamespace:
+        """The names, where statsmodels' own tools look for them."""
+        names = self.specification.names
+        return SimpleNamespace(
+            ynames=self.specification.response.name,
+            xnames=names,
+            param_names=names,
+            cov_names=names,
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.specification}>"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Saved.of(self.kind, self.state(True), None).__reduce_ex__(protocol)

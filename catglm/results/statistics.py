@@ -1,0 +1,95 @@
+"""Statistics that describe a whole fit."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from catglm.inference.diagnostics import goodness
+from catglm.inference.hypotheses import wald
+from catglm.inference.hypotheses.likelihood_ratio import lr_test
+from catglm.inference.protocol import fit_of, has_criteria, likelihood_obstacle
+from catglm.results.fit import BaseFit
+
+
+class FitStatistics:
+    """The part of `CatGLMResults` that follows from the log-likelihood and the sizes."""
+
+    _fit: BaseFit
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, without any penalty."""
+        return self._fit.estimate.loglike
+
+    @property
+    def llnull(self) -> float:
+        """The log-likelihood of the model with intercepts and any offset only."""
+        return self._fit.null_loglike
+
+    @property
+    def nobs(self) -> float:
+        """The sum of the frequency weights, or else the number of rows."""
+        return self._fit.sample.nobs
+
+    @property
+    def df_model(self) -> int:
+        """The number of parameters besides the intercepts."""
+        return sum(
+            parameter.effect != "intercept" for parameter in self._fit.specification.parameters
+        )
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` less the number of parameters."""
+        return self.nobs - len(self._fit.estimate.params)
+
+    def _maximum(self, what: str) -> float:
+        if not has_criteria(self._fit):
+            raise ValueError(
+                f"{what} is not valid {likelihood_obstacle(self._fit)}. Use wald_test() or"
+                " anova(), or compare(..., criterion='cv')."
+            )
+        return self.llf
+
+    @property
+    def llr(self) -> float:
+        """The likelihood ratio statistic against the null model."""
+        return max(2 * (self._maximum("The likelihood ratio") - self.llnull), 0.0)
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The p-value of `llr`."""
+        return wald.chi2_pvalue(self.llr, self.df_model)
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared."""
+        return 1 - self.llf / self.llnull
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return 2 * len(self._fit.estimate.params) - 2 * self._maximum("AIC")
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, with `nobs` as the sample size."""
+        return math.log(self.nobs) * len(self._fit.estimate.params) - 2 * self._maximum("BIC")
+
+    @property
+    def deviance(self) -> float:
+        """The deviance, over the rows of grouped counts or else the distinct covariate patterns."""
+        return goodness.saturated_comparison(self._fit)[0]
+
+    @property
+    def pearson_chi2(self) -> float:
+        """Pearson's statistic, over the same cells as `deviance`."""
+        return goodness.saturated_comparison(self._fit)[1]
+
+    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
+        """Return the statistic, p-value and df of `lr_test` against a smaller fit."""
+        test = lr_test(restricted, self)
+        if len(fit_of(restricted).estimate.params) > len(self._fit.estimate.params):
+            raise ValueError("Call compare_lr_test on the larger fit, and pass it the smaller.")
+        return test.statistic, test.pvalue, test.df

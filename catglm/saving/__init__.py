@@ -1,0 +1,1 @@
+"""The saved file, its plain values and its migrations."""

@@ -1,0 +1,74 @@
+"""The state of what a formula learned from its sample."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from catglm.formula.encoder import Encoder
+from catglm.formula.expressions import Program
+from catglm.formula.factors import Coding, Factor
+from catglm.formula.gathering import Gatherer
+from catglm.formula.parser import Expression
+from catglm.saving.values import State, pick
+
+
+def _write_program(program: Program) -> State:
+    transforms = [(type(transform), vars(transform)) for transform in program.transforms]
+    return {
+        "code": program.expression.code,
+        "transforms": transforms,
+        **pick(program, "variables source constants forced"),
+    }
+
+
+def _read_program(state: State) -> Program:
+    state = dict(state)
+    program = Program(Expression(state.pop("code")), **state)
+    program.__setstate__(vars(program).copy())
+    return program
+
+
+def write_shared(specification: Any) -> State:
+    """Write what a structure shares with its nodes."""
+    gatherer = specification.gatherer
+    return {
+        "factors": [
+            {
+                "program": _write_program(f.program),
+                "codings": {full: tuple(c) for full, c in f.codings.items()},
+                **pick(f, "width levels frozen"),
+            }
+            for f in specification.encoder.factors.values()
+        ],
+        "gatherer": {
+            "response": [_write_program(program) for program in gatherer.response],
+            "categories": None if gatherer.categories is None else list(gatherer.categories),
+            **pick(gatherer, "weights weighting offsets groups strata missing"),
+        },
+        "array_columns": specification.array_columns,
+    }
+
+
+def read_shared(state: State) -> State:
+    """Return the shared fields of a specification."""
+    factors = [
+        Factor(
+            _read_program(f["program"]),
+            f["width"],
+            f["levels"],
+            {full: Coding(*c) for full, c in f["codings"].items()},
+            f["frozen"],
+        )
+        for f in state["factors"]
+    ]
+    gatherer = Gatherer(
+        **{
+            **state["gatherer"],
+            "response": [_read_program(p) for p in state["gatherer"]["response"]],
+        }
+    )
+    return {
+        "encoder": Encoder({factor.code: factor for factor in factors}),
+        "gatherer": gatherer,
+        "array_columns": state["array_columns"],
+    }

@@ -1,0 +1,145 @@
+import io
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from kinds import KINDS, fitted
+
+from catglm import catglm, load, restore, stepwise
+
+
+def saved(fit, **options):
+    fit.save(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("remove_data", [False, True])
+def test_round_trip(kind, remove_data):
+    fit, new = fitted(kind)
+    copy = load(io.BytesIO(saved(fit, remove_data=remove_data)))
+    assert (str(copy.summary()), copy.call()) == (str(fit.summary()), fit.call())
+    pd.testing.assert_frame_equal(
+        copy.get_prediction(new).summary_frame(), fit.get_prediction(new).summary_frame()
+    )
+    if remove_data:
+        for tool in (copy.predict, copy.anova, copy.get_margeff, copy.residuals, copy.bootstrap):
+            with pytest.raises(ValueError, match="needs the training rows"):
+                tool()
+    else:
+        pd.testing.assert_frame_equal(copy.predict(), fit.predict())
+        pd.testing.assert_frame_equal(copy.anova("wald"), fit.anova("wald"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_pickle_names_one_public_function(kind):
+    fit = fitted(kind)[0]
+    for content in (saved(fit), pickle.dumps(fit, 4), pickle.dumps(fit.model, 4)):
+        operations = [
+            (operation.name, argument) for operation, argument, _ in pickletools.genops(content)
+        ]
+        assert [name for name, _ in operations].count("STACK_GLOBAL") == 1
+        assert [text for name, text in operations if name == "SHORT_BINUNICODE"][:2] == [
+            "catglm",
+            "restore",
+        ]
+
+
+def test_a_new_process_predicts(data, tmp_path):
+    knots = [2.0]
+    fit = catglm(
+        "y ~ center(x) + local(bs(z, knots=knots)) + pd.cut(w, [0, 1, 3]) + np.log1p(c)",
+        data,
+        ratio="adjacent",
+    )
+    fit.save(tmp_path / "fit", remove_data=True)
+    data.to_csv(tmp_path / "new.csv")
+    code = (
+        "import catglm, pandas; fit = catglm.load('fit');"
+        " print(fit.predict(pandas.read_csv('new.csv')).iloc[7, 1], fit.summary())"
+    )
+    value, summary = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, text=True
+    ).split(" ", 1)
+    assert (float(value), summary.rstrip()) == (
+        pytest.approx(fit.predict().iloc[7, 1]),
+        str(fit.summary()),
+    )
+    assert len(knots) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"tree": "((0, 1), 2, 3)"}])
+def test_remove_data_leaves_no_rows(data, options):
+    rows = data.set_axis([f"patient{i}" for i in range(300)]).assign(
+        c=lambda d: "clinic" + d.c.astype(str)
+    )
+    fit = catglm("y ~ center(x) + g", rows, cov_type="cluster", cov_kwds={"groups": "c"}, **options)
+    secrets = (b"patient7", b"clinic7", data.x.to_numpy()[7].tobytes())
+    assert all(secret in saved(fit) for secret in secrets)
+    assert not any(secret in saved(fit, remove_data=True) for secret in secrets)
+    summary = str(fit.summary())
+    fit.remove_data()
+    assert not any(secret in pickle.dumps(fit) for secret in secrets)
+    assert str(fit.summary()) == summary
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020", periods=300, tz="Europe/Paris"),
+        pd.period_range("2020", periods=300, freq="M"),
+        pd.MultiIndex.from_product([range(100), list("abc")], names=["id", None]),
+        pd.Index([None, *"x" * 299]),
+        pd.Index([pd.NA, *range(299)], dtype="Int64"),
+        pd.DatetimeIndex([pd.NaT, *["2020"] * 299], tz="UTC"),
+    ],
+)
+def test_any_index_is_kept(data, index):
+    found = pickle.loads(pickle.dumps(catglm("y ~ x", data.set_axis(index)))).predict().index
+    assert [str(label) for label in found[1:]] == [str(label) for label in index[1:]]
+
+
+def doubled(values):
+    return 2 * values
+
+
+def test_functions(data, tmp_path):
+    fit = catglm("y ~ doubled(x)", data)
+    np.testing.assert_allclose(
+        pickle.loads(saved(pickle.loads(saved(fit)))).predict(data), fit.predict()
+    )
+    (path := tmp_path / "fit").write_text("earlier")
+    with pytest.raises(ValueError, match="cannot be saved.*lambda"):
+        catglm("y ~ f(x)", data, eval_env={"f": lambda x: x}).save(path)
+    assert path.read_text() == "earlier"
+
+
+def test_a_search_path_is_kept(data):
+    fit = stepwise("y ~ x + z", data)
+    pd.testing.assert_frame_equal(pickle.loads(saved(fit)).search_path, fit.search_path)
+
+
+def test_files_that_cannot_be_read(data):
+    with pytest.raises(ValueError, match="newer catglm"):
+        restore({"format": 99})
+    with pytest.raises(ValueError, match="not a whole saved"):
+        load(io.BytesIO(saved(catglm("y ~ x", data))[:100]))
+
+
+def test_format_1_still_opens():
+    entries = pickle.loads((Path(__file__).parents[1] / "cases" / "format_1.catglm").read_bytes())
+    assert len(entries) == 14
+    for entry in entries:
+        whole, bare = (load(io.BytesIO(entry[key])) for key in ("whole", "bare"))
+        np.testing.assert_allclose(whole.predict()[:5], entry["fitted"])
+        assert whole.model.loglike(whole.params) == pytest.approx(entry["llf"])
+        for fit in (whole, bare):
+            assert (fit.params.to_dict(), fit.llf) == (entry["params"], entry["llf"])
+            np.testing.assert_allclose(fit.bse, entry["bse"])
+            np.testing.assert_allclose(fit.predict(pd.DataFrame(entry["new"])), entry["predicted"])
+            assert f"{entry['llf']:.6f}" in str(fit.summary())
