@@ -34,6 +34,10 @@ class DataWarning(UserWarning):
     """The data or the formula may not say what was meant."""
 
 
+class FitError(ValueError):
+    """This model cannot be fitted to these rows. Searches and tests catch it, and nothing wider."""
+
+
 class Finding(NamedTuple):
     """A note for the summary. With a `category`, it is a warning too."""
 
