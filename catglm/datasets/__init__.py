@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from importlib import resources
-from typing import Any
 
 import pandas as pd
 
-__all__ = ["load_back_pain", "load_housing", "load_pneumo", "load_travel", "load_wine"]
+__all__ = [
+    "load_back_pain",
+    "load_canada_survey",
+    "load_housing",
+    "load_pneumo",
+    "load_schizophrenia",
+    "load_travel",
+    "load_wine",
+]
 
 
-def _read(name: str, **dtypes: Any) -> pd.DataFrame:
+def _read(name: str, **dtypes: str | pd.CategoricalDtype) -> pd.DataFrame:
     with resources.files(__name__).joinpath(f"{name}.csv").open(encoding="utf-8") as file:
         return pd.read_csv(file).astype(dtypes)
 
 
-def _ordered(*labels: Any) -> pd.CategoricalDtype:
+def _ordered(*labels: str | int) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(labels, ordered=True)
 
 
@@ -99,3 +106,49 @@ def load_travel() -> pd.DataFrame:
     Greene and Hensher's mode choice study, as distributed with statsmodels.
     """
     return _read("travel", mode=pd.CategoricalDtype(["air", "train", "bus", "car"]))
+
+
+def load_schizophrenia() -> pd.DataFrame:
+    """Load a trial of antipsychotic drugs: 1,603 ratings of 437 patients over six weeks.
+
+    Returns
+    -------
+    DataFrame
+        `patient`; `arm` (placebo, drug); `week` (0, 1, 3 and 6, with a few visits between);
+        `score`, the severity of illness from 1 to 7; and `severity`, that score in four ordered
+        bands: normal (or borderline), mild (or moderate), marked and severe.
+
+    References
+    ----------
+    The NIMH Schizophrenia Collaborative Study, in Hedeker and Gibbons (2006), as distributed with
+    R's lme4.
+    """
+    return _read(
+        "schizophrenia",
+        arm=pd.CategoricalDtype(["placebo", "drug"]),
+        severity=_ordered("normal", "mild", "marked", "severe"),
+    )
+
+
+def load_canada_survey() -> pd.DataFrame:
+    """Load 2,231 answers to the 2011 Canadian Election Study, a sample stratified by province.
+
+    Returns
+    -------
+    DataFrame
+        The design: `household`, `province`, its adult `population`, and the sampling `weight`.
+        The answers: `gender`, `education`, `area` (rural, urban), the importance of `religion`
+        (not, not very, somewhat, very), and whether to `ban_abortion` (no, yes).
+
+    References
+    ----------
+    Fournier, Cutler, Soroka and Stolle (2013), and the Institute for Social Research at York
+    University, as extracted in R's carData.
+    """
+    schooling = ("less than high school", "high school", "some post-secondary")
+    return _read(
+        "canada_survey",
+        education=_ordered(*schooling, "college", "bachelor's", "graduate"),
+        religion=_ordered("not", "not very", "somewhat", "very"),
+        **dict.fromkeys(["province", "gender", "area", "ban_abortion"], "category"),
+    )
