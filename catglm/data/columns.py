@@ -247,3 +247,10 @@ def is_vector(value: Any) -> bool:
     if isinstance(value, str | bytes | Mapping | set | type):
         return False
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+
+
+def is_names(value: object) -> bool:
+    """Tell whether a value is a list of column names."""
+    if not isinstance(value, list | tuple | pd.Index):
+        return False
+    return len(value) > 0 and all(isinstance(name, str) for name in value)

@@ -18,7 +18,10 @@ from catglm.data.response import Response
 
 T = TypeVar("T")
 
-GROUPS, STRATA = "(groups)", "(strata)"
+# The table's columns for the sampling design. Replicate weights are one column, (n, R).
+GROUPS, STRATA, FPC, REPLICATES = "(groups)", "(strata)", "(fpc)", "(replicates)"
+CLUSTER_COLUMNS = (STRATA, GROUPS, FPC)
+DESIGN_COLUMNS = (*CLUSTER_COLUMNS, REPLICATES)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Provenance:
     n_missing: int = 0
     n_zero_weight: int = 0
     clustered: bool = False
+    replicated: bool = False
 
 
 class Totals(NamedTuple):
@@ -123,8 +127,8 @@ class Observations(Sample):
     grouped : bool
         Whether the input held counts, so that successive observations can share a row.
     outside : Table, optional
-        The clusters of rows that were sampled, but are not in this subpopulation or node. They
-        add nothing to a total, yet they count towards its variance.
+        The clusters of rows that were sampled, but are incomplete or not in this subpopulation
+        or node. They add nothing to a total, yet they count towards its variance.
     """
 
     table: Table
@@ -177,13 +181,13 @@ class Observations(Sample):
         )
 
     def clusters(self, index: slice | Array = slice(None)) -> Table:
-        """Return the strata and groups of some observations, followed by those of `outside`."""
+        """Return the strata, groups and fpc of some observations, followed by those of `outside`."""
         columns = {
-            n: self.table.columns[n][index] for n in (STRATA, GROUPS) if n in self.table.columns
+            n: self.table.columns[n][index] for n in CLUSTER_COLUMNS if n in self.table.columns
         }
         if self.outside is not None:
             columns = {n: concatenate([c, self.outside.columns[n]]) for n, c in columns.items()}
-        return Table(columns, len(columns[GROUPS]))
+        return Table(columns, len(next(iter(columns.values()))))
 
     def column(self, name: str, value: Any) -> Column:
         """Read the argument `name`: a column of the table, or a vector by input or fitted row."""

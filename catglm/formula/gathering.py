@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from catglm.core import Array
 from catglm.data.columns import Coded, Column, Table, as_coded
 from catglm.data.levels import SeenValues
 from catglm.data.response import Response
-from catglm.data.sample import GROUPS, STRATA, Observations, Provenance
+from catglm.data.sample import FPC, GROUPS, REPLICATES, STRATA, Observations, Provenance
 from catglm.formula.expressions import Program
 from catglm.formula.scope import Scope
 from catglm.messages import check_choice, listing
@@ -35,6 +35,10 @@ def numbers(column: Column, name: str, negative: bool = True) -> Array:
             f"{name} has negative values, such as {column.min()}. They must be 0 or more."
         )
     return column.astype(float)
+
+
+def _split(column: Column) -> list[Column]:
+    return [column] if isinstance(column, Coded) or column.ndim == 1 else list(column.T)
 
 
 def any_missing(missing: Mapping[str, Array], n_rows: int, policy: str = "drop") -> Array:
@@ -80,6 +84,8 @@ class Gatherer:
     offsets: tuple[str, ...] = ()
     groups: str | None = None
     strata: str | None = None
+    fpc: str | None = None
+    replicates: tuple[str, ...] = ()
     missing: str = "drop"
 
     def __post_init__(self) -> None:
@@ -90,6 +96,20 @@ class Gatherer:
         """Whether the response is several columns of counts."""
         return len(self.response) > 1
 
+    @property
+    def design(self) -> list[str]:
+        """The vectors that describe the sampling design."""
+        return [*self._cluster_names.values(), *self.replicates]
+
+    @property
+    def _cluster_names(self) -> dict[str, str]:
+        names = {GROUPS: self.groups, STRATA: self.strata, FPC: self.fpc}
+        return {key: name for key, name in names.items() if name}
+
+    def without_design(self) -> Gatherer:
+        """Return a gatherer that reads no clusters or replicate weights."""
+        return replace(self, groups=None, strata=None, fpc=None, replicates=())
+
     def _count_labels(self) -> tuple[str, ...]:
         return tuple(
             p.variables[0] if p.source is None else p.expression.code for p in self.response
@@ -98,23 +118,38 @@ class Gatherer:
     def clean(self, scope: Scope) -> Cleaned:
         """Drop incomplete and weightless rows, and give each count an observation."""
         table, missing = scope.read()
+        # A gap in these is a fault in the design, and no reason to drop a row.
+        gaps = {n: missing.pop(n) for n in (self.fpc, *self.replicates) if n in missing}
         incomplete = any_missing(missing, len(table), self.missing)
-        unplaced = {n: missing[n] for n in (self.weights, self.groups, self.strata) if n in missing}
+        for name, rows in gaps.items():
+            if count := (rows & ~incomplete).sum():
+                raise ValueError(f"{name.strip('()')} is missing in {count:,} rows. Fill it.")
+        missing |= gaps
+        unplaced = {n: missing[n] for n in self._cluster_names.values() if n in missing}
         return self.select(table, incomplete, any_missing(unplaced, len(table)), scope.row_labels())
 
     def _clusters(self, table: Table) -> dict[str, Column]:
-        names = {GROUPS: self.groups, STRATA: self.strata}
-        return {key: table.columns[name] for key, name in names.items() if name}
+        return {key: table.columns[name] for key, name in self._cluster_names.items()}
 
-    def _outside(self, table: Table, unplaced: Array) -> Table | None:
-        """Return the clusters of the rows that a sampling weight of 0 leaves out."""
-        if self.weighting != "sampling" or not self.groups:
+    def _replicates(self, table: Table) -> dict[str, Column]:
+        columns = [
+            numbers(column, f"The replicate weight {name}", negative=False)
+            for name in self.replicates
+            for column in _split(table.columns[name])
+        ]
+        return {REPLICATES: np.column_stack(columns)} if columns else {}
+
+    def _outside(self, table: Table, incomplete: Array, unplaced: Array) -> Table | None:
+        """Return the clusters of a survey's rows that are incomplete or have weight 0."""
+        sampled = self.weighting == "sampling"
+        if not (self.strata or self.fpc or (sampled and self.groups)):
             return None
-        rows = np.flatnonzero((table.columns[str(self.weights)] == 0) & ~unplaced)
+        left_out = incomplete | (table.columns[str(self.weights)] == 0) if sampled else incomplete
+        rows = np.flatnonzero(left_out & ~unplaced)
         return Table(self._clusters(table), len(table)).take(rows) if len(rows) else None
 
     def select(self, table: Table, incomplete: Array, unplaced: Array, labels: pd.Index) -> Cleaned:
-        """Keep the rows that are complete and have weight. `unplaced` lack a weight or cluster."""
+        """Keep the rows that are complete and have weight. `unplaced` lack a cluster."""
         positions = np.flatnonzero(~incomplete) if incomplete.any() else None
         weights = None
         n_complete = len(table) if positions is None else len(positions)
@@ -149,14 +184,14 @@ class Gatherer:
             name: numbers(used.columns[name], "offset") for name in self.offsets
         }
         return Cleaned(
-            used.assign(columns | self._clusters(used)),
+            used.assign(columns | self._clusters(used) | self._replicates(used)),
             outcome,
             weights,
             labels,
             positions,
             len(table) - n_complete,
             n_complete - n_used,
-            self._outside(table, unplaced),
+            self._outside(table, incomplete, unplaced),
         )
 
     def _outcome(self, table: Table) -> Coded:
@@ -208,7 +243,9 @@ class Gatherer:
                 " row."
             )
         weighting = "frequency" if self.grouped else self.weighting
-        provenance = Provenance(weighting, n_missing, n_zero, bool(self.groups or self.strata))
+        provenance = Provenance(
+            weighting, n_missing, n_zero, bool(self._cluster_names), bool(self.replicates)
+        )
         # Sampling weights are scaled to average 1, so that their unit changes nothing.
         factor = n_observations / weight if weighting == "sampling" else 1.0
         return response, provenance, partial(self.finish, response, provenance, factor)

@@ -8,7 +8,7 @@ import tokenize
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from patsy import Origin, PatsyError
 
@@ -18,14 +18,22 @@ from catglm.formula.patsy_internals import parse_formula, python_tokenize
 WRAPPERS = ("global", "local", "stereotype")
 _WRAPPER_CALL = re.compile(rf"({'|'.join(WRAPPERS)})\s*\(")
 _LONE_DOT = re.compile(r"(?<![\w)\]\"'])\.(?!\w)")
-_NO_INTERCEPT = (
-    "A model always has its J-1 intercepts, one for each equation, so '- 1' and '0 +' do not "
-    "apply. Remove this."
+# What '.' means where the columns do not matter.
+_STAND_INS = ("(first)", "(second)")
+_OPERATORS = ("", "~", "+", "-", "*", "/", ":", "(", "|")
+_LONE_BAR = (
+    "'|' does not split a formula into parts. For mlogit's 'cost | income | time', write "
+    "'cost + income + local(time)': an attribute is global, and a case's variable local, by "
+    "itself. A random effect needs brackets, (1 | g), and a logical or needs I(a | b)."
 )
 
 
 class FormulaError(PatsyError, ValueError):
     """A fault in a formula. It prints a caret under the place."""
+
+    def __reduce__(self) -> tuple[type[FormulaError], tuple[str]]:
+        # patsy's origins refuse to be pickled, so the caret travels as text.
+        return FormulaError, (str(self),)
 
 
 @dataclass(frozen=True)
@@ -59,13 +67,60 @@ class Term:
 
 
 @dataclass(frozen=True)
+class RandomTerm:
+    """Effects that vary between the groups that crossing `groups` makes: (1 + x | a:b)."""
+
+    terms: tuple[Term, ...]
+    intercept: bool
+    groups: tuple[Expression, ...]
+    correlated: bool = True
+    effect: str | None = None
+
+    @property
+    def group_name(self) -> str:
+        """The right of the bar."""
+        return Term(self.groups).name
+
+    @property
+    def name(self) -> str:
+        """The term as a formula would spell it."""
+        left = " + ".join([str(int(self.intercept)), *(term.name for term in self.terms)])
+        return f"{self.effect or ''}({left} {'|' if self.correlated else '||'} {self.group_name})"
+
+
+@dataclass(frozen=True)
 class Formula:
-    """The response's expressions (several for counts, or none), the terms, and what '-' names."""
+    """A parsed formula.
+
+    Attributes
+    ----------
+    response : tuple of Expression
+        Several for counts, or none.
+    removed : tuple of Expression
+        What '-' names.
+    no_intercept : Origin, optional
+        Where '0 +' or '- 1' stands.
+    """
 
     text: str
     response: tuple[Expression, ...]
     terms: tuple[Term, ...]
     removed: tuple[Expression, ...] = ()
+    random: tuple[RandomTerm, ...] = ()
+    no_intercept: Origin | None = None
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the formula leaves the intercepts in."""
+        return self.no_intercept is None
+
+
+class _Bar(NamedTuple):
+    """Where a random term's bar starts and ends, and where its closing bracket stands."""
+
+    start: int
+    end: int
+    close: int
 
 
 def quote(name: str) -> str:
@@ -74,11 +129,13 @@ def quote(name: str) -> str:
     return name if plain else f"Q({name!r})"
 
 
-def _check_tokens(text: str) -> None:
-    """Refuse what patsy would misread or report badly."""
-    depth, previous, before = 0, "", ""
-    opened: list[Origin] = []
+def _scan(text: str) -> dict[int, _Bar]:
+    """Refuse what patsy would misread or report badly. Find random terms, by where they start."""
+    opened: list[tuple[Origin, bool]] = []  # Each bracket, and whether it holds terms or Python.
+    bars: dict[int, _Bar] = {}
+    previous = ""
     for _, token, origin in python_tokenize(text):
+        among_terms = not opened or opened[-1][1]
         if token == "^":
             raise FormulaError(
                 "'^' is not a power in Python. Write I(x**2) for a square, or (a + b)**2 for all "
@@ -86,20 +143,26 @@ def _check_tokens(text: str) -> None:
                 origin,
             )
         if token in ("(", "[", "{"):
-            opened.append(origin)
-            if (depth := depth + 1) > limits.NESTING:
+            groups_terms = token == "(" and previous in (*_OPERATORS, *WRAPPERS)
+            opened.append((origin, among_terms and groups_terms))
+            if len(opened) > limits.NESTING:
                 raise FormulaError(f"Brackets nest more than {limits.NESTING} deep.", origin)
         elif token in (")", "]", "}"):
-            if (depth := depth - 1) < 0:
+            if not opened:
                 raise FormulaError("This bracket closes nothing.", origin)
-            opened.pop()
-        if token == "|" and previous == "1" and before == "(":
-            raise FormulaError(
-                "catglm has no random effects. For grouped rows, use cov_type='cluster'.", origin
-            )
-        before, previous = previous, token
+            if (start := opened.pop()[0].end) in bars:
+                bars[start] = bars[start]._replace(close=origin.start)
+        elif token == "|" and among_terms:
+            if not opened:
+                raise FormulaError(_LONE_BAR, origin)
+            bar = bars.setdefault(opened[-1][0].end, _Bar(origin.start, origin.start, 0))
+            if bar.end != origin.start or origin.end - bar.start > len("||"):
+                raise FormulaError("A random term has one '|' or '||', as in (1 | g).", origin)
+            bars[opened[-1][0].end] = bar._replace(end=origin.end)
+        previous = token
     if opened:
-        raise FormulaError("This bracket is never closed.", opened[-1])
+        raise FormulaError("This bracket is never closed.", opened[-1][0])
+    return bars
 
 
 def _unclosed_bracket(text: str) -> Origin:
@@ -115,16 +178,33 @@ def _unclosed_bracket(text: str) -> Origin:
 class _Expander:
     """The algebra of terms, on patsy's parse tree. `shift` is where the parsed text starts."""
 
-    def __init__(self, text: str, others: Sequence[str], shift: int = 0) -> None:
-        self.text, self.others, self.shift = text, others, shift
+    def __init__(
+        self, text: str, others: Sequence[str], bars: dict[int, _Bar], shift: int = 0
+    ) -> None:
+        self.text, self.others, self.bars, self.shift = text, others, bars, shift
         self.removed: list[Expression] = []
+        self.random: list[RandomTerm] = []
+        self.no_intercept: Origin | None = None
+
+    def inside(self, start: int, end: int) -> tuple[_Expander, list[Term]]:
+        """Expand a part of the text by itself."""
+        inner = _Expander(self.text, self.others, self.bars, start)
+        tree = inner.parse(start, end)
+        terms = inner.expand(tree.args[0] if len(tree.args) == 1 else tree)
+        self.removed += inner.removed
+        return inner, terms
 
     def origin(self, node: Any) -> Origin:
         return Origin(self.text, node.origin.start + self.shift, node.origin.end + self.shift)
 
     def parse(self, start: int, end: int) -> Any:
+        text = self.text
+        # patsy has no '|', so it is shown each random term as a name of the same length.
+        for first, bar in self.bars.items():
+            if start <= first and bar.close <= end and (first > start or bar.close == end):
+                text = text[:first] + "_" * (bar.close - first) + text[bar.close :]
         try:
-            return parse_formula(self.text[start:end])
+            return parse_formula(text[start:end])
         except PatsyError as error:
             place = self.origin(error) if error.origin else Origin(self.text, start, end)
             raise FormulaError(error.message, place) from None
@@ -162,7 +242,10 @@ class _Expander:
 
     def cross(self, left: Sequence[Term], right: Sequence[Term], node: Any) -> list[Term]:
         if not left or not right:
-            raise FormulaError("An intercept cannot interact with a term.", self.origin(node))
+            raise FormulaError(
+                "An intercept cannot interact with a term, nor can a random term.",
+                self.origin(node),
+            )
         products = (self.product((a, b), node) for a in left for b in right)
         return list(self.merge({}, products, node).values())
 
@@ -192,9 +275,7 @@ class _Expander:
         for node in reversed(chain):
             operand = node.args[1]
             if node.type == "-":
-                if operand.type == "ONE":
-                    raise FormulaError(_NO_INTERCEPT, self.origin(operand))
-                for term in self.expand(operand):
+                for term in self.subtracted(operand):
                     terms.pop(term.key, None)
                     self.removed += term.factors
             elif node.type == "+":
@@ -202,6 +283,38 @@ class _Expander:
             else:
                 terms = self.merge({}, self.combine(list(terms.values()), node), node)
         return list(terms.values())
+
+    def subtracted(self, node: Any) -> list[Term]:
+        if node.type in ("ONE", "ZERO"):
+            self.no_intercept = self.origin(node) if node.type == "ONE" else None
+            return []
+        inner = _Expander(self.text, self.others, self.bars, self.shift)
+        terms = inner.expand(node)
+        if inner.random or inner.no_intercept:
+            raise FormulaError("Only fixed terms and 1 can be subtracted.", self.origin(node))
+        return terms
+
+    def random_term(self, start: int) -> None:
+        bar = self.bars[start]
+        place = Origin(self.text, start, bar.close)
+        if not (self.text[start : bar.start].strip() and self.text[bar.end : bar.close].strip()):
+            raise FormulaError("A random term needs effects and groups, as in (1 | g).", place)
+        (left, terms), (right, groups) = (
+            self.inside(start, bar.start),
+            self.inside(bar.end, bar.close),
+        )
+        if left.random or right.random or any(term.effect for term in terms + groups):
+            raise FormulaError(
+                "A random term holds plain terms only. A wrapper goes around it: local(1 | g).",
+                place,
+            )
+        if not groups or right.no_intercept or (left.no_intercept and not terms):
+            raise FormulaError("A random term needs effects and groups, as in (1 | g).", place)
+        correlated = bar.end - bar.start == len("|")
+        self.random += [
+            RandomTerm(tuple(terms), left.no_intercept is None, group.factors, correlated)
+            for group in groups
+        ]
 
     def combine(self, left: list[Term], node: Any) -> list[Term]:
         if node.type == "**":
@@ -216,10 +329,9 @@ class _Expander:
             node = node.args[0]
             if len(node.args) == 2:
                 return self.expand(node)
-        if node.type == "ONE":
+        if node.type in ("ONE", "ZERO") or (node.type == "-" and node.args[0].type == "ONE"):
+            self.no_intercept = None if node.type == "ONE" else self.origin(node)
             return []
-        if node.type == "ZERO" or (node.type == "-" and node.args[0].type == "ONE"):
-            raise FormulaError(_NO_INTERCEPT, self.origin(node))
         if node.type != "PYTHON_EXPR":
             reason = (
                 "'~' may appear once only." if node.type == "~" else "Put arithmetic in I(...)."
@@ -227,6 +339,9 @@ class _Expander:
             raise FormulaError(f"This is not a term. {reason}", self.origin(node))
         origin = self.origin(node.token)
         code = node.token.extra
+        if origin.start in self.bars and self.bars[origin.start].close == origin.end:
+            self.random_term(origin.start)
+            return []
         if code == ".":
             if not self.others:
                 raise FormulaError(
@@ -260,11 +375,12 @@ class _Expander:
                 raise FormulaError(f"Join the terms in {effect}() with '+', not commas.", origin)
         if "~" in words[2:3] or len(words) == 3:
             raise FormulaError(f"{effect}() needs terms, such as {effect}(a + b).", origin)
-        inner = _Expander(self.text, self.others, start)
-        tree = inner.parse(start, tokens[-1][1])
-        terms = inner.expand(tree.args[0] if len(tree.args) == 1 else tree)
-        self.removed += inner.removed
-        return [inner.product((term, Term((), effect)), tree) for term in terms]
+        inner, terms = self.inside(start, tokens[-1][1])
+        self.no_intercept = inner.no_intercept or self.no_intercept
+        if other := {term.effect for term in (*terms, *inner.random)} - {None, effect}:
+            raise FormulaError(f"This is both {effect} and {other.pop()}. Keep one.", origin)
+        self.random += [replace(term, effect=effect) for term in inner.random]
+        return [replace(term, effect=effect) for term in terms]
 
 
 def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
@@ -274,7 +390,8 @@ def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
         node = node.args[0]
     parts = [node, *reversed(parts)]
     for part in parts:
-        if part.type != "PYTHON_EXPR" or _WRAPPER_CALL.match(part.token.extra):
+        random = part.origin.start + 1 in expander.bars or part.origin.start in expander.bars
+        if part.type != "PYTHON_EXPR" or random or _WRAPPER_CALL.match(part.token.extra):
             raise FormulaError(
                 "The left side must be the response, or count columns joined by '+'.",
                 expander.origin(part),
@@ -285,7 +402,7 @@ def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
 @lru_cache(maxsize=256)
 def _parse(text: str, others: tuple[str, ...]) -> Formula:
     try:
-        _check_tokens(text)
+        bars = _scan(text)
     except PatsyError as error:
         raise FormulaError(error.message, error.origin) from None
     except (tokenize.TokenError, SyntaxError, AssertionError, ValueError, SystemError):
@@ -293,10 +410,12 @@ def _parse(text: str, others: tuple[str, ...]) -> Formula:
             "A bracket or quote is unmatched, or a character is out of place.",
             _unclosed_bracket(text),
         ) from None
-    expander = _Expander(text, others)
+    expander = _Expander(text, others, bars)
     tree = expander.parse(0, len(text))
     response = _response(expander, tree.args[0]) if len(tree.args) == 2 else ()
-    return Formula(text, response, tuple(expander.expand(tree.args[-1])), tuple(expander.removed))
+    terms = tuple(expander.expand(tree.args[-1]))
+    random = tuple(dict.fromkeys(expander.random))
+    return Formula(text, response, terms, tuple(expander.removed), random, expander.no_intercept)
 
 
 def parse(text: str, others: Iterable[str] = ()) -> Formula:
@@ -309,12 +428,21 @@ def parse(text: str, others: Iterable[str] = ()) -> Formula:
             f"{limits.FORMULA_CHARACTERS:,}. Use '.' to stand for many columns."
         )
     text = re.sub(r"\s", " ", text).strip() or "1"
-    return _parse(text, tuple(others) if _LONE_DOT.search(text) else ())
+    if not _LONE_DOT.search(text):
+        return _parse(text, ())
+    others = tuple(others)
+    groups = {group.code for term in _parse(text, others).random for group in term.groups}
+    return _parse(text, tuple(n for n in others if groups.isdisjoint((quote(n), f"C({quote(n)})"))))
+
+
+def has_random_terms(text: str) -> bool:
+    """Tell whether a formula has a term such as (1 | g)."""
+    return bool(parse(text, _STAND_INS).random)
 
 
 def parse_response(text: str) -> tuple[Expression, ...]:
     """Return the left side of a formula, which must have one."""
-    response = parse(text, ["x"]).response
+    response = parse(text, _STAND_INS).response
     if not response:
         raise FormulaError(
             "The formula needs a response, as in 'y ~ x'.", Origin(text, 0, len(text))

@@ -13,7 +13,7 @@ import patsy.builtins
 from patsy import EvalEnvironment
 
 from catglm.core import Array
-from catglm.data.columns import Column, Table, clean, is_vector
+from catglm.data.columns import Column, Table, clean, is_names, is_vector
 from catglm.formula.transforms import TRANSFORMS
 from catglm.messages import listing, suggestion
 
@@ -126,6 +126,10 @@ class Scope:
         if not self.claim(value, required=True):
             raise ValueError(f"{option}={value!r}: {self.not_found(value)}")
         return value
+
+    def options(self, option: str, value: Any) -> tuple[str, ...]:
+        """Register an option given as a list of column names or a matrix, and return its keys."""
+        return tuple(str(self.option(option, v)) for v in (value if is_names(value) else [value]))
 
     def not_found(self, name: str) -> str:
         """Say that a name is unknown, and what could be meant."""

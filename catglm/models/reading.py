@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from patsy import Origin
@@ -11,18 +11,42 @@ from catglm.data.sample import Sample
 from catglm.formula.expressions import Program
 from catglm.formula.gathering import Gatherer
 from catglm.formula.learning import compile_all, learn_encoder
-from catglm.formula.parser import Expression, FormulaError, Term, parse
+from catglm.formula.parser import Expression, Formula, FormulaError, RandomTerm, Term, parse
 from catglm.formula.scope import Scope
 from catglm.results.request import DataOptions, ModelOptions
 
 
 class Plan(NamedTuple):
-    """A model whose formulas are parsed, but which has not seen the rows."""
+    """A model whose formulas are parsed, but which has not seen the rows.
+
+    Attributes
+    ----------
+    groupings : dict
+        The program of each expression to the right of a random term's bar, by its code.
+    """
 
     options: ModelOptions
     terms: tuple[Term, ...]
     scale: tuple[Term, ...]
     offset: str | None
+    intercept: bool
+    random: tuple[RandomTerm, ...]
+    groupings: Mapping[str, Program]
+
+
+def _refuse_unwanted(formula: Formula, random: bool = False, no_intercept: bool = False) -> None:
+    if formula.random and not random:
+        raise FormulaError(
+            f"The random term {formula.random[0].name} cannot be used here. Random terms belong in "
+            "the main formula of catglm(); choice_glm() takes random= and panel= instead.",
+            formula.random[0].groups[0].origin,
+        )
+    if not (formula.intercept or no_intercept):
+        raise FormulaError(
+            "A model always has its J-1 intercepts, one for each equation, so '- 1' and '0 +' do "
+            "not apply. Remove this.",
+            formula.no_intercept,
+        )
 
 
 class Reader:
@@ -51,11 +75,14 @@ class Reader:
                 scope.option("freq_weights", options.freq_weights)
                 or scope.option("sampling_weights", options.sampling_weights)
             ),
-            **{name: scope.option(name, value) for name, value in options.clusters.items()},
+            **{
+                name: (scope.options if name == "replicates" else scope.option)(name, value)
+                for name, value in options.clusters.items()
+            },
         }
         self._reserved = {*scope.vectors, *(name for name in reserved if isinstance(name, str))}
 
-    def terms(self, text: str, offset: Any = None) -> tuple[Term, ...]:
+    def formula(self, text: str, offset: Any = None) -> Formula:
         """Parse a right-hand side. '.' leaves out the response, weights, clusters and offset."""
         taken = self._reserved | ({offset} if isinstance(offset, str) else set())
         formula = parse(text, (name for name in self.scope.column_names() if name not in taken))
@@ -66,12 +93,27 @@ class Reader:
         for expression in formula.removed:
             # A misspelt name would remove nothing. A scratch scope keeps it out of the row mask.
             Program.compile(expression, self.scope.scratch())
-        return formula.terms
+        return formula
 
-    def plan(self, text: str | Sequence[Term], options: ModelOptions) -> Plan:
-        """Register everything that one model reads."""
-        terms = self.terms(text, options.offset) if isinstance(text, str) else tuple(text)
-        scale = () if options.scale is None else self.terms(options.scale, options.offset)
+    def plan(
+        self,
+        text: str | Sequence[Term],
+        options: ModelOptions,
+        *,
+        random: bool = False,
+        no_intercept: bool = False,
+    ) -> Plan:
+        """Register everything that one model reads. The flags allow (1 | g) and '0 +'."""
+        if isinstance(text, str):
+            formula = self.formula(text, options.offset)
+        else:
+            formula = Formula("", (), tuple(text))
+        _refuse_unwanted(formula, random, no_intercept)
+        scale: tuple[Term, ...] = ()
+        if options.scale is not None:
+            _refuse_unwanted(parsed := self.formula(options.scale, options.offset))
+            scale = parsed.terms
+        slopes = tuple(slope for term in formula.random for slope in term.terms)
         for term in scale:
             if term.effect:
                 raise FormulaError(
@@ -80,14 +122,17 @@ class Reader:
                 )
         needed = (
             factor
-            for term in terms + scale
+            for term in formula.terms + scale + slopes
             for factor in term.factors
             if factor.code not in self.programs
         )
         self.programs |= compile_all(needed, self.scope)
         offset = self.scope.option("offset", options.offset)
         self.offsets += [offset] if offset else []
-        return Plan(options, terms, scale, offset)
+        groupings = compile_all((g for term in formula.random for g in term.groups), self.scope)
+        return Plan(
+            options, formula.terms, scale, offset, formula.intercept, formula.random, groupings
+        )
 
     def gatherer(self) -> Gatherer:
         """Describe what to read."""

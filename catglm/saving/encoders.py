@@ -12,7 +12,8 @@ from catglm.formula.parser import Expression
 from catglm.saving.values import State, pick
 
 
-def _write_program(program: Program) -> State:
+def write_program(program: Program) -> State:
+    """Write an expression and what it has learned."""
     transforms = [(type(transform), vars(transform)) for transform in program.transforms]
     return {
         "code": program.expression.code,
@@ -21,7 +22,8 @@ def _write_program(program: Program) -> State:
     }
 
 
-def _read_program(state: State) -> Program:
+def read_program(state: State) -> Program:
+    """Rebuild a program."""
     state = dict(state)
     program = Program(Expression(state.pop("code")), **state)
     program.__setstate__(vars(program).copy())
@@ -34,16 +36,16 @@ def write_shared(specification: Any) -> State:
     return {
         "factors": [
             {
-                "program": _write_program(f.program),
+                "program": write_program(f.program),
                 "codings": {full: tuple(c) for full, c in f.codings.items()},
                 **pick(f, "width levels frozen"),
             }
             for f in specification.encoder.factors.values()
         ],
         "gatherer": {
-            "response": [_write_program(program) for program in gatherer.response],
+            "response": [write_program(program) for program in gatherer.response],
             "categories": None if gatherer.categories is None else list(gatherer.categories),
-            **pick(gatherer, "weights weighting offsets groups strata missing"),
+            **pick(gatherer, "weights weighting offsets groups strata fpc replicates missing"),
         },
         "array_columns": specification.array_columns,
     }
@@ -53,7 +55,7 @@ def read_shared(state: State) -> State:
     """Return the shared fields of a specification."""
     factors = [
         Factor(
-            _read_program(f["program"]),
+            read_program(f["program"]),
             f["width"],
             f["levels"],
             {full: Coding(*c) for full, c in f["codings"].items()},
@@ -64,7 +66,7 @@ def read_shared(state: State) -> State:
     gatherer = Gatherer(
         **{
             **state["gatherer"],
-            "response": [_read_program(p) for p in state["gatherer"]["response"]],
+            "response": [read_program(p) for p in state["gatherer"]["response"]],
         }
     )
     return {

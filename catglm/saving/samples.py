@@ -30,7 +30,9 @@ def write_sample(sample: Sample, with_rows: bool) -> State:
     """Write a sample's sizes, and its rows if they are wanted and in memory."""
     state: State = {
         "response": write_response(sample.response),
-        "provenance": pick(sample.provenance, "weighting n_missing n_zero_weight clustered"),
+        "provenance": pick(
+            sample.provenance, "weighting n_missing n_zero_weight clustered replicated"
+        ),
         "totals": pick(sample.totals, "counts n_observations n_rows"),
     }
     if with_rows and isinstance(sample, Observations):
