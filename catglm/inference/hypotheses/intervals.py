@@ -14,7 +14,10 @@ from catglm.messages import as_list, check_choice
 
 def standard_errors(fit: Fit) -> Any:
     """Return each parameter's standard error, or NaN if it has none."""
-    return np.where(without_errors(fit), np.nan, np.sqrt(fit.covariance.variances()))
+    lacking = without_errors(fit)
+    if lacking.all():
+        return np.full(len(lacking), np.nan)
+    return np.where(lacking, np.nan, np.sqrt(fit.covariance.variances()))
 
 
 def summary_frame(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:

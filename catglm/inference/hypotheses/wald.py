@@ -14,39 +14,65 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from catglm.core import Array
 from catglm.inference.protocol import Fit
 from catglm.inference.variance.sandwich import square_root
+from catglm.inference.variance.uncertainty import Uncertainty
 
 
-def critical_value(alpha: float) -> float:
-    """Return the normal quantile for a two-sided interval."""
+def critical_value(alpha: float, df: Any = np.inf) -> Any:
+    """Return the quantile of t for a two-sided interval. `df` is a number or an array."""
     if not 0 < alpha < 1:
         raise ValueError(
             f"alpha must lie between 0 and 1 (0.05 gives 95% intervals), not {alpha!r}."
         )
-    return float(-special.ndtri(alpha / 2))
+    return np.where(np.isinf(df), -special.ndtri(alpha / 2), -special.stdtrit(df, alpha / 2))[()]
+
+
+def t_pvalue(statistic: Any, df: Any = np.inf) -> Any:
+    """Return the two-sided p-value of t, which is normal on infinite df."""
+    return 2 * special.stdtr(df, -np.abs(statistic))
+
+
+def withheld(fit: Fit) -> Array:
+    """Mark the parameters whose penalty leaves them no valid error."""
+    return np.concatenate(
+        [
+            np.full(len(part.estimate.params), not getattr(part.options.penalty, "has_errors", 1))
+            for part in fit.components.values()
+        ]
+    )
 
 
 def without_errors(fit: Fit) -> Array:
-    """Mark the parameters that have no standard error."""
-    return fit.estimate.diverging | fit.estimate.at_limit
+    """Mark the parameters that leave no standard error to any combination that holds them."""
+    return fit.estimate.diverging | fit.estimate.at_limit | withheld(fit)
 
 
 def estimate_table(
-    estimates: Array, errors: Array, index: Any, alpha: float = 0.05
+    estimates: Array, errors: Array, index: Any, alpha: float = 0.05, df: Any = np.inf
 ) -> pd.DataFrame:
-    """Tabulate estimates with z statistics, p-values and Wald intervals."""
+    """Tabulate estimates with their ratios to the errors, p-values and Wald intervals.
+
+    A last column holds `df`, a number or an array, if any is finite. NaN there removes the error.
+    """
+    errors = np.where(np.isnan(df), np.nan, errors)
     with np.errstate(all="ignore"):
         z = estimates / errors
-        margin = critical_value(alpha) * errors
-    columns = (
-        estimates,
-        errors,
-        z,
-        2 * special.ndtr(-np.abs(z)),
-        estimates - margin,
-        estimates + margin,
-    )
-    return pd.DataFrame(
+        margin = critical_value(alpha, df) * errors
+    columns = (estimates, errors, z, t_pvalue(z, df), estimates - margin, estimates + margin)
+    table = pd.DataFrame(
         np.column_stack(columns), index, ["estimate", "se", "z", "pvalue", "lower", "upper"]
+    )
+    return table.assign(df=df) if np.isfinite(df).any() else table
+
+
+def _uncertainty(fit: Fit) -> Uncertainty:
+    found: Any = fit.covariance
+    return found if isinstance(found, Uncertainty) else Uncertainty(found, found.df)
+
+
+def combination_df(fit: Fit, combinations: Array) -> Array:
+    """Return the df of linear combinations (m, k); NaN where the variance gives no error."""
+    return np.where(
+        combinations[:, withheld(fit)].any(axis=1), np.nan, _uncertainty(fit).df_of(combinations)
     )
 
 
@@ -54,10 +80,21 @@ def combination_root(fit: Fit, combinations: Array, cov_p: Any = None) -> Array:
     """Return a square root of the covariance of linear combinations; NaN where it has none."""
     if cov_p is not None:
         return combinations @ square_root(np.asarray(cov_p, float))
+    lacking = combinations[:, without_errors(fit)].any(axis=1)
+    if lacking.all():
+        return np.full((len(combinations), 1), np.nan)
     root = fit.covariance.project(combinations)
     root = root if root.size else np.zeros((len(combinations), 1))
-    root[combinations[:, without_errors(fit)].any(axis=1)] = np.nan
+    if np.isfinite(fit.covariance.df):
+        lacking |= np.isnan(_uncertainty(fit).df_of(combinations))
+    root[lacking] = np.nan
     return root
+
+
+def combination_errors(fit: Fit, combinations: Array) -> tuple[Array, Array]:
+    """Return the standard errors and the df of linear combinations (m, k); NaN for none."""
+    errors = np.linalg.norm(combination_root(fit, combinations), axis=1)
+    return errors, combination_df(fit, combinations)
 
 
 def quadratic_form(values: Array, root: Array) -> tuple[float, int]:

@@ -21,6 +21,7 @@ from catglm.inference.variance.sandwich import (
     row_variance,
     square_root,
 )
+from catglm.inference.variance.uncertainty import Uncertainty
 from catglm.messages import check_choice
 
 
@@ -42,19 +43,22 @@ class Variance(ABC):
         """Estimate the variance, and its df, of the weighted total of (size, n) contributions."""
         return row_variance(sample, contributions, size), np.inf
 
+    def of(self, fit: Any) -> Uncertainty:
+        return self.covariance(fit.specification, fit.sample, fit.estimate)
+
     def covariance(
         self, specification: Specification, sample: Sample, estimate: Estimate
-    ) -> Covariance:
+    ) -> Uncertainty:
         """Return the sandwich. The scores are whitened first, so that units do not matter."""
         root = estimate.covariance.root
         if not root.size:
-            return estimate.covariance
+            return Uncertainty(estimate.covariance)
         scores = partial(_whitened_scores, specification, estimate.params, root)
         meat, df = self.of_total(sample, scores, root.shape[1])
-        return Covariance(root @ square_root(meat), df=df)
+        return Uncertainty(Covariance(root @ square_root(meat)), df)
 
     @abstractmethod
-    def describe(self, estimate: Estimate, covariance: Covariance) -> str:
+    def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         """Say in a summary where the standard errors come from."""
 
 
@@ -73,10 +77,10 @@ class ModelBased(Variance):
 
     def covariance(
         self, specification: Specification, sample: Sample, estimate: Estimate
-    ) -> Covariance:
-        return estimate.covariance
+    ) -> Uncertainty:
+        return Uncertainty(estimate.covariance)
 
-    def describe(self, estimate: Estimate, covariance: Covariance) -> str:
+    def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         return f"{estimate.information} information"
 
 
@@ -85,7 +89,7 @@ class Sandwich(Variance):
 
     name = "HC0"
 
-    def describe(self, estimate: Estimate, covariance: Covariance) -> str:
+    def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         return "sandwich (HC0)"
 
 
@@ -100,7 +104,7 @@ class Clustered(Variance):
     ) -> tuple[Array, float]:
         return cluster_variance(sample, contributions, size)
 
-    def describe(self, estimate: Estimate, covariance: Covariance) -> str:
+    def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         return f"sandwich, clustered, on {covariance.df:,} df (clusters less strata)"
 
 
