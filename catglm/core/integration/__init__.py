@@ -1,0 +1,1 @@
+"""Likelihoods that integrate over normal effects shared by groups of rows."""
