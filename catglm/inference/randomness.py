@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-_PURPOSES = ("simulate", "residuals", "bootstrap", "folds")
+# New purposes go at the end, so that seeded results stay as they are.
+_PURPOSES = ("simulate", "residuals", "bootstrap", "folds", "draws", "effects")
 
 
 def stream(seed: Any, purpose: str) -> np.random.Generator:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import csv
 import html
 import io
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )  # fmt: skip
+# A spreadsheet runs a cell that starts with one of these signs, unless it is a plain number.
+_SPREADSHEET_FORMULA = re.compile(r"(?![+-](\d+\.?\d*(e[+-]?\d+)?|inf)$)\s*[=+\-@]")
 
 
 class Section(NamedTuple):
@@ -44,6 +48,16 @@ def number(value: float, digits: int = 4) -> str:
 def pvalue_text(value: float) -> str:
     """Format a p-value."""
     return "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def spreadsheet_text(cell: object) -> object:
+    """Mark a label as text, with a leading apostrophe, if a spreadsheet would run it."""
+    return f"'{cell}" if isinstance(cell, str) and _SPREADSHEET_FORMULA.match(cell) else cell
+
+
+def latex_text(label: str) -> str:
+    """Escape a label for LaTeX."""
+    return label.translate(_LATEX)
 
 
 def estimate_header(alpha: float, label: str = "coef") -> list[str]:
@@ -125,8 +139,8 @@ def _html(section: Section) -> str:
 
 
 def _latex(section: Section) -> str:
-    rows = [[cell.translate(_LATEX) for cell in row] for row in section.rows]
-    title = f"\\noindent\\textbf{{{section.title.translate(_LATEX)}}}\n\n" if section.title else ""
+    rows = [[latex_text(cell) for cell in row] for row in section.rows]
+    title = f"\\noindent\\textbf{{{latex_text(section.title)}}}\n\n" if section.title else ""
     if section.kind == "notes":
         return title + "\n\n".join(f"\\noindent {row[0]}" for row in rows)
     if section.kind == "drawing":
@@ -149,23 +163,73 @@ def _latex(section: Section) -> str:
     )
 
 
+def _csv(section: Section) -> str:
+    text = io.StringIO()
+    # With this terminator the writer quotes both kinds of line break inside a label.
+    csv.writer(text, lineterminator="\r\n").writerows(
+        map(spreadsheet_text, row) for row in section.rows
+    )
+    return text.getvalue().replace("\r\n", "\n")
+
+
+class EscapedTable(SimpleTable):
+    """A SimpleTable whose cells stay text: statsmodels' own renderers do not escape them."""
+
+    def _section(self) -> Section:
+        rows = [[str(cell) for cell in row] for row in self.data]
+        return Section("facts" if rows[0][0] else "table", rows)
+
+    def as_html(self, **formats: object) -> str:
+        """Return an HTML table."""
+        return _html(self._section())
+
+    def as_latex_tabular(self, center: bool = True, **formats: object) -> str:
+        """Return a LaTeX tabular."""
+        tabular = _latex(self._section())
+        return f"\\begin{{center}}\n{tabular}\n\\end{{center}}" if center else tabular
+
+    def as_csv(self, **formats: object) -> str:
+        """Return comma-separated values."""
+        return _csv(self._section())
+
+
+class EscapedFrame(pd.DataFrame):
+    """A DataFrame whose labels stay text in CSV and LaTeX, as pandas keeps them in HTML."""
+
+    @property
+    def _constructor(self) -> type[EscapedFrame]:
+        return EscapedFrame
+
+    def _mapped(self, escape: Callable[[Any], object]) -> pd.DataFrame:
+        frame = pd.DataFrame(self).map(escape).rename(index=escape, columns=escape)
+        return frame.rename_axis(index=escape, columns=escape)
+
+    def to_csv(self, *arguments: Any, **options: Any) -> str | None:
+        """Write CSV as pandas does, with no cell that a spreadsheet would run."""
+        return self._mapped(spreadsheet_text).to_csv(*arguments, **options)
+
+    def to_excel(self, *arguments: Any, **options: Any) -> None:
+        """Write a workbook as pandas does, with no cell that a spreadsheet would run."""
+        self._mapped(spreadsheet_text).to_excel(*arguments, **options)
+
+    def to_latex(self, *arguments: Any, escape: bool = True, **options: Any) -> str | None:
+        """Write LaTeX as pandas does, but escaped by default."""
+        frame = self._mapped(lambda c: latex_text(c) if escape and isinstance(c, str) else c)
+        return frame.to_latex(*arguments, escape=False, **options)
+
+
 class Report(Summary):
-    """A statsmodels summary that prints as text, and displays as HTML in notebooks.
+    """A statsmodels summary that prints as text, and displays as HTML in notebooks."""
 
-    Attributes
-    ----------
-    tables : list
-        The facts and tables, as SimpleTables, or as DataFrames from `summary2`.
-    """
-
-    def __init__(
-        self, title: str, sections: Sequence[Section], tables: list[Any] | None = None
-    ) -> None:
-        super().__init__()
+    def __init__(self, title: str, sections: Sequence[Section]) -> None:
         self.title = title
         self.sections = [section for section in sections if section.rows]
-        self.tables = tables or [
-            SimpleTable([row for row in section.rows if len(row) > 1])
+
+    @cached_property
+    def tables(self) -> list[SimpleTable] | list[pd.DataFrame]:
+        """The facts and tables, as SimpleTables, or as DataFrames from `summary2`."""
+        return [
+            EscapedTable([row for row in section.rows if len(row) > 1])
             for section in self.sections
             if section.kind in ("facts", "table")
         ]
@@ -185,16 +249,12 @@ class Report(Summary):
 
     def as_latex(self) -> str:
         """Return a LaTeX fragment that needs no packages."""
-        title = f"\\noindent\\textbf{{{self.title.translate(_LATEX)}}}"
+        title = f"\\noindent\\textbf{{{latex_text(self.title)}}}"
         return "\n\n\\medskip\n".join([title, *map(_latex, self.sections)])
 
     def as_csv(self) -> str:
         """Return comma-separated values."""
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            row for section in self.sections for row in section.rows
-        )
-        return text.getvalue()
+        return "".join(map(_csv, self.sections))
 
     def add_extra_txt(self, etext: Sequence[str]) -> None:
         """Add notes at the end."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from catglm.inference.hypotheses import wald
 from catglm.inference.hypotheses.intervals import summary_frame
 from catglm.inference.options import FitOptions
 from catglm.inference.protocol import has_criteria, likelihood_obstacle
-from catglm.inference.report import Report, Section, estimate_header, pvalue_text
+from catglm.inference.report import EscapedFrame, Report, Section, estimate_header, pvalue_text
 
 
 def _row_facts(fit: Any) -> list[list[str]]:
@@ -101,11 +100,9 @@ def summary2(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
     """Return `summary`, with its `tables` as two DataFrames: the facts and the estimates."""
     report = summary(fit, alpha, title)
     header = ["Coef.", "Std.Err.", "z", "P>|z|", *estimate_header(alpha)[-2:]]
-    return Report(
-        report.title,
-        report.sections,
-        [pd.DataFrame(report.sections[0].rows), summary_frame(fit, alpha).set_axis(header, axis=1)],
-    )
+    estimates = summary_frame(fit, alpha).set_axis(header, axis=1)
+    report.tables = [EscapedFrame(report.sections[0].rows), EscapedFrame(estimates)]
+    return report
 
 
 def call(fit: Any) -> str:
