@@ -35,7 +35,7 @@ class DataWarning(UserWarning):
 
 
 class FitError(ValueError):
-    """This model cannot be fitted to these rows. Searches and tests catch it, and nothing wider."""
+    """A model cannot be fitted to its rows. Searches and tests catch this, and nothing wider."""
 
 
 class Finding(NamedTuple):

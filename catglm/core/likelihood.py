@@ -70,16 +70,6 @@ class Likelihood:
         """Return the cdf, with its shape if that is a parameter."""
         return self.cdf.at(params[-1]) if isinstance(self.cdf, StudentFamily) else self.cdf
 
-    def to_working(self, params: Array) -> Array:
-        """Restate public parameters in this likelihood's basis."""
-        return params if self.basis is None else self.basis.to_working(params)
-
-    def units(self, params: Array) -> Array:
-        """Return how far each public parameter moves for a unit move in working parameters."""
-        if self.basis is None:
-            return np.ones(len(params))
-        return np.linalg.norm(self.basis.push(params, np.eye(len(params))), axis=1)
-
     def eta(self, params: Array, rows: Rows, paired: bool = False) -> tuple[Array, Design]:
         """Return eta and its derivative in everything but the cdf's shape."""
         if self.basis is not None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from catglm.core.optimize.solver import METHODS
+from catglm.core.optimize.solver import METHODS, Settings
 from catglm.core.penalties.penalty import Penalty
 from catglm.core.penalties.table import PENALTY_KEYWORDS, resolve_penalty
 from catglm.data.sample import Provenance
@@ -51,6 +51,11 @@ class FitOptions:
             rest.pop("cov_type", None), rest.pop("cov_kwds", None), provenance
         )
         return cls(penalty=penalty, variance=variance, **rest)
+
+    @property
+    def settings(self) -> Settings:
+        """The solver's share of the options."""
+        return Settings(self.method, self.maxiter, self.tol)
 
     def keywords(self) -> dict[str, Any]:
         """Return the keywords that `read` turns into these options, on the same rows."""

@@ -13,7 +13,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModel
 
 from catglm.core import Array
-from catglm.core.optimize.starts import Restart
+from catglm.core.optimize.search import Restart
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import is_vector

@@ -18,7 +18,6 @@ from oracle import (
 
 from catglm import CatGLM
 from catglm.core import rows as rows_module
-from catglm.inference.options import FitOptions
 
 PREDICTORS = {
     "scale": ("y ~ global(x) + local(z)", {"scale": "g + z", "offset": "z"}),
@@ -31,7 +30,7 @@ PREDICTORS = {
 
 
 def some_point(model):
-    start = model.problem(FitOptions()).null_start()
+    start = model.objective().null_start()
     return start + np.random.default_rng(1).uniform(-0.03, 0.06, len(start))
 
 
@@ -121,7 +120,7 @@ def test_many_categories_with_local_terms():
     data = simulated(600)
     data["y"] = pd.qcut(data.x + np.random.default_rng(5).logistic(size=600), 28, labels=False)
     model = CatGLM.from_formula("y ~ x + local(z)", data, ratio="cumulative")
-    params = model.problem(FitOptions()).null_start()
+    params = model.objective().null_start()
     np.testing.assert_allclose(
         model.hessian(params), numerical_jacobian(model.score, params, 1e-6), rtol=1e-4, atol=1e-3
     )

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.distributions.cdfs import Normal
 from catglm.core.information import DenseInformation
 from catglm.core.likelihood import Evaluation
-from catglm.core.optimize.problem import Problem
+from catglm.core.optimize.objective import Objective, Penalized
+from catglm.core.optimize.solver import Settings, maximize
 from catglm.core.optimize.verdict import Estimate
 
 # The pull on the parameter, in units of the likelihood's own curvature.
@@ -29,6 +28,30 @@ class ProfilePoint(NamedTuple):
     slope: float
 
 
+@dataclass(frozen=True, eq=False)
+class _Pulled(Penalized):
+    """An objective with one public parameter drawn towards a target by a spring."""
+
+    index: int
+    target: float
+    stiffness: float
+
+    @property
+    def exact_curvature(self) -> bool:
+        return self.inner.exact_curvature
+
+    def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
+        point, coordinates = self.inner.evaluate(params, information), self.coordinates
+        stretch = coordinates.to_public(params)[self.index] - self.target
+        gradient = coordinates.push(params, np.eye(len(params)))[self.index]
+        matrix = point.information
+        if matrix is not None:
+            spring = self.stiffness * np.outer(gradient, gradient)
+            matrix = DenseInformation(matrix.dense() + spring)
+        score = point.score - self.stiffness * stretch * gradient
+        return Evaluation(params, point.value - self.stiffness * stretch**2 / 2, score, matrix)
+
+
 @dataclass
 class Profile:
     """Maximize with the parameter held by a stiff spring.
@@ -37,53 +60,40 @@ class Profile:
     leaves the start feasible, and it works through the nonlinear map from working parameters.
     """
 
-    problem: Problem
+    objective: Objective
+    settings: Settings
     fit: Estimate
     index: int
 
     def __post_init__(self) -> None:
-        self._best = self._latest = self.problem.likelihood.to_working(self.fit.params)
+        self._best = self._latest = self.objective.coordinates.to_working(self.fit.params)
         self.center = float(self.fit.params[self.index])
         self.spread = math.sqrt(self.fit.covariance.variances()[self.index])
-        if self.fit.at_limit[self.index]:
-            # The likelihood is flat at infinite df, so set out from where it has a slope.
-            self._best = self._latest = np.append(self._best[:-1], _NEARLY_NORMAL)
-            self.center, self.spread = _NEARLY_NORMAL, 1.0
-        elif self.fit.at_limit.any():
-            self.problem = self.problem.with_shape_fixed(Normal())
-            self._best = self._latest = self._best[:-1]
-        if self.fit.diverging[self.index]:
-            self.spread = float(self.problem.likelihood.units(self._best)[self.index])
+        if (limit := self.objective.limit(self._best)) and self.fit.at_limit.any():
+            if self.fit.at_limit[self.index]:
+                # The likelihood is flat at infinite df, so set out from where it has a slope.
+                self._best = self._latest = np.append(self._best[:-1], _NEARLY_NORMAL)
+                self.center, self.spread = _NEARLY_NORMAL, 1.0
+            else:
+                self.objective = limit
+                self._best = self._latest = self._best[~self.fit.at_limit]
+        if self.fit.diverging[self.index] or not self.spread > 0:
+            self.spread = float(self.objective.coordinates.units(self._best)[self.index])
 
-    def _public(self, params: Array) -> tuple[float, Array]:
-        basis = self.problem.likelihood.basis
-        identity = np.eye(len(params))
-        if basis is None:
-            return params[self.index], identity[self.index]
-        return basis.to_public(params)[self.index], basis.push(params, identity)[self.index]
-
-    def _pulled(self, target: float, params: Array, information: str | None) -> Evaluation:
-        point = self.problem.evaluate(params, information)
-        stiffness = _STIFFNESS / self.spread**2
-        value, gradient = self._public(params)
-        stretch, matrix = value - target, point.information
-        if matrix is not None:
-            matrix = DenseInformation(matrix.dense() + stiffness * np.outer(gradient, gradient))
-        score = point.score - stiffness * stretch * gradient
-        return Evaluation(params, point.value - stiffness * stretch**2 / 2, score, matrix)
+    def _public(self, params: Array) -> float:
+        return float(self.objective.coordinates.to_public(params)[self.index])
 
     def near(self, target: float) -> ProfilePoint:
         """Return the profile at a value very close to `target`."""
         # Aim past the target by as much as a quadratic likelihood would pull back.
         target += (target - self.center) / _STIFFNESS * (not self.fit.diverging[self.index])
         with np.errstate(all="ignore"):
-            if abs(self._public(self._latest)[0] - target) > abs(self.center - target):
+            if abs(self._public(self._latest) - target) > abs(self.center - target):
                 self._latest = self._best
-            point = self.problem.climb(
-                self._latest, objective=partial(self._pulled, target), tol=1e-7
-            ).point
+            pulled = _Pulled(self.objective, self.index, target, _STIFFNESS / self.spread**2)
+            point = maximize(pulled, self._latest, replace(self.settings, tol=1e-7)).point
             self._latest = point.params
-            value = self._public(point.params)[0]
+            value = self._public(point.params)
         force = _STIFFNESS * (target - value) / self.spread**2
         root = math.sqrt(max(2 * (self.fit.loglike - point.value) - force * (target - value), 0.0))
         return ProfilePoint(float(value), root, force / max(root, 1e-12))

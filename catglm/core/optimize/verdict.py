@@ -1,4 +1,4 @@
-"""Fit a problem, then judge what the solver found."""
+"""Maximize an objective, then judge what the solver found."""
 
 from __future__ import annotations
 
@@ -8,18 +8,28 @@ import numpy as np
 from scipy import linalg
 
 from catglm.core import Array
-from catglm.core.distributions.cdfs import NORMAL_LIMIT, Normal
 from catglm.core.information import Covariance, DenseInformation, Information
-from catglm.core.optimize.problem import Problem, marginal_loglike
-from catglm.core.optimize.separation import separating_directions
-from catglm.core.optimize.solver import Solution
-from catglm.core.optimize.starts import Restart, global_maximum, nearest_maximum
+from catglm.core.optimize.objective import Objective
+from catglm.core.optimize.search import Restart, height, nearest_maximum
+from catglm.core.optimize.solver import Settings, Solution
+from catglm.core.optimize.stopping import VISIBLE
 from catglm.core.threads import thread_pool
+from catglm.messages import FitError
 
-# Working columns have unit size, so only a nearly flat direction has a variance this large.
-_SUSPECT_VARIANCE = 1e3
+# Working parameters have unit size, so only a nearly flat direction has a variance this large.
+SUSPECT_VARIANCE = 1e3
+# From this variance the observed information is all but singular. The expected one replaces it if
+# it does this much better, and stays below the cap.
+SINGULAR_VARIANCE, FAR_BETTER, USABLE_VARIANCE = 1e6, 1e-3, 1e5
 # A standard error this many times its estimate, or its natural unit, marks a flat ridge.
-_FLAT = 100.0
+FLAT = 100.0
+# A parameter moves along a ridge if its share of the direction exceeds rounding.
+ALONG_RIDGE = 1e-8
+# An eigenvalue this negative, beside the largest, is more than rounding.
+DOWNWARD = 1e-6
+# With a mean log-likelihood below this, rounding swamps the score, so a short step proves nothing.
+DEEP_TAIL = -1e10
+SPENT_DECREMENT = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +73,7 @@ class Estimate:
         return self.stationary and not self.diverging.any()
 
 
-def _restricted(
+def restricted(
     information: Information, directions: Array | None
 ) -> tuple[Information, Array | None]:
     """Return the information about the complement of `directions`, and a basis of it."""
@@ -73,88 +83,113 @@ def _restricted(
     return DenseInformation(kept.T @ information.dense() @ kept), kept
 
 
-def _inverse(information: Information, lost: Array | None) -> tuple[Covariance, bool]:
+def partial_inverse(information: Information, lost: Array | None) -> tuple[Covariance, bool]:
     """Invert what separation leaves of the information, and tell whether it was definite."""
-    information, kept = _restricted(information, lost)
+    information, kept = restricted(information, lost)
     exact = information.inverse()
     inverse = exact or information.forced_inverse()
     return inverse if kept is None else Covariance(kept @ inverse.root), exact is not None
 
 
-def _is_saddle(information: Information, binding: Array) -> bool:
-    free, _ = _restricted(information, binding.T)
+def is_saddle(information: Information, binding: Array) -> bool:
+    """Tell whether the objective curves upward in some direction that constraints allow."""
+    free, _ = restricted(information, binding.T)
     if free.inverse() is not None:
         return False
     values = np.linalg.eigvalsh(free.dense())
-    return bool(values[0] < -1e-6 * max(values[-1], 1.0))
+    return bool(values[0] < -DOWNWARD * max(values[-1], 1.0))
 
 
-def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
-    likelihood = problem.likelihood
-    point = solution.point
-    unit = problem.settings.unit
-    # A penalized objective carries the information that suits its steps, whatever was asked for.
-    known = {} if problem.penalty else {solution.information: point}
+def on_flat_ridge(params: Array, errors: Array, units: Array, known: Array) -> Array:
+    """Add to the `known` diverging parameters those whose errors dwarf their size."""
+    diverging = known | (errors > FLAT * np.maximum(np.abs(params), units))
+    return diverging | (diverging.any() & (errors > FLAT**2 * units))
 
-    def information(kind: str) -> Information:
-        if kind not in known:
-            known[kind] = likelihood.evaluate(problem.source, point.params, kind)
-        matrix = known[kind].information
-        assert matrix is not None
-        return matrix if matrix.finite() else DenseInformation(np.zeros((len(point.params),) * 2))
 
-    # So far into a tail that rounding swamps the score, a short step proves nothing.
-    lost = None
-    stationary = solution.stationary and point.value > -1e10 * problem.counts.sum()
-    # Nor does a tolerance so loose that a visible gain remains.
-    stationary &= solution.decrement < 1e-3
-    if solution.inverse is not None and wanted in known:
-        covariance, definite = solution.inverse, True
-    else:
-        covariance, definite = _inverse(information(wanted), None)
-    suspect = not (
-        stationary and definite and covariance.variances().max() * unit < _SUSPECT_VARIANCE
-    )
-    if suspect and likelihood.predictor.linear and not problem.penalty:
-        lost = separating_directions(likelihood, problem.source, point.params)
-        if lost is not None:
-            covariance, definite = _inverse(information(wanted), lost)
-    if wanted == "observed" and (not definite or covariance.variances().max() * unit > 1e6):
-        # Laplace tails and binding constraints can leave no curvature at a proper maximum.
-        other, other_definite = _inverse(information("expected"), lost)
-        if other_definite and other.variances().max() < min(
-            1e-3 * covariance.variances().max(), 1e5 / unit
-        ):
-            covariance, wanted = other, "expected"
-    if suspect and wanted == "observed" and likelihood.predictor.n_scale:
-        # A scale's ridge is curved, so just beside it the observed information is far from flat.
-        other, _ = _inverse(information("expected"), None)
-        if other.variances().max() > _FLAT * covariance.variances().max():
-            covariance, wanted = other, "expected"
-    if stationary and lost is None and not (likelihood.concave or problem.penalty):
-        stationary = not _is_saddle(information("observed"), solution.binding)
+class _Judge:
+    """The questions to ask of one solution, in working parameters."""
 
-    basis, params = likelihood.basis, point.params
-    if basis is not None:
-        basis.check_representable(params)
-        params, covariance = basis.to_public(params), basis.public_covariance(params, covariance)
-    diverging = np.zeros(len(params), bool)
-    ridge = np.zeros((len(params), 0))
+    def __init__(self, objective: Objective, solution: Solution) -> None:
+        self.objective, self.solution, self.params = objective, solution, solution.point.params
+        self._known: dict[str, Information] = {}
+        if objective.exact_curvature and solution.point.information is not None:
+            self._known[solution.information] = solution.point.information
+
+    def information(self, kind: str) -> Information:
+        if kind not in self._known:
+            self._known[kind] = self.objective.curvature(self.params, kind)
+        matrix = self._known[kind]
+        return matrix if matrix.finite() else DenseInformation(np.zeros((len(self.params),) * 2))
+
+    def inverse(self, kind: str, lost: Array | None = None) -> tuple[Covariance, bool]:
+        solution = self.solution
+        own = self.objective.exact_curvature and kind == solution.information
+        if own and lost is None and solution.inverse is not None:
+            return solution.inverse, True
+        return partial_inverse(self.information(kind), lost)
+
+    def largest(self, covariance: Covariance) -> float:
+        """Return the largest variance, for rows of unit weight."""
+        return float(covariance.variances().max()) * self.objective.unit
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the solver's claim to have nothing left to gain can be believed."""
+        solution = self.solution
+        deep = solution.point.value <= DEEP_TAIL * self.objective.n_rows
+        return solution.stationary and solution.decrement < VISIBLE and not deep
+
+    def replacement(
+        self, observed: Covariance, definite: bool, suspect: bool, lost: Array | None
+    ) -> Covariance | None:
+        """Return the expected information's inverse, where the observed one misleads."""
+        largest = self.largest(observed)
+        if not definite or largest > SINGULAR_VARIANCE:
+            # Laplace tails and binding constraints can leave no curvature at a proper maximum.
+            other, usable = self.inverse("expected", lost)
+            if usable and self.largest(other) < min(FAR_BETTER * largest, USABLE_VARIANCE):
+                return other
+        if suspect and self.objective.curved_ridges:
+            other, _ = self.inverse("expected")
+            if self.largest(other) > FLAT * largest:
+                return other
+        return None
+
+
+def judge(objective: Objective, solution: Solution, wanted: str, maxiter: int) -> Estimate:
+    """Decide whether a solution is a maximum, what diverges, and what its covariance is."""
+    evidence, point = _Judge(objective, solution), solution.point
+    stationary = evidence.at_rest
+    covariance, definite = evidence.inverse(wanted)
+    suspect = not (stationary and definite and evidence.largest(covariance) < SUSPECT_VARIANCE)
+
+    lost = objective.separation(point.params) if suspect else None
+    if lost is not None:
+        covariance, definite = evidence.inverse(wanted, lost)
+    if wanted == "observed" and (
+        other := evidence.replacement(covariance, definite, suspect, lost)
+    ):
+        covariance, wanted = other, "expected"
+    # No linear programme covers every ridge of such an objective, and it can have saddles.
+    irregular = objective.can_diverge and not objective.concave
+    if stationary and irregular and lost is None:
+        stationary = not is_saddle(evidence.information("observed"), solution.binding)
+
+    coordinates = objective.coordinates
+    coordinates.check_representable(point.params)
+    params = coordinates.to_public(point.params)
+    covariance = coordinates.public_covariance(point.params, covariance)
+    diverging, ridge = np.zeros(len(params), bool), np.zeros((len(params), 0))
+    if lost is not None:
+        ridge = coordinates.push(point.params, lost)
+        diverging = np.linalg.norm(ridge, axis=1) > ALONG_RIDGE * coordinates.units(point.params)
     # Far out on a ridge the decrement is noise, but the climb still ends for want of any gain.
-    spent = solution.decrement < 1e-4 * unit or solution.iterations < problem.settings.maxiter
-    if suspect and not problem.penalty:
-        units = likelihood.units(point.params)
-        if lost is not None:
-            ridge = lost if basis is None else basis.push(point.params, lost)
-            diverging |= np.linalg.norm(ridge, axis=1) > 1e-8 * units
-        # No linear programme covers these models' ridges, so flatness is the evidence.
-        if not likelihood.concave and spent:
-            errors = np.sqrt(covariance.variances() * unit)
-            diverging |= errors > _FLAT * np.maximum(np.abs(params), units)
-            diverging |= diverging.any() & (errors > _FLAT**2 * units)
-    loglike = (
-        likelihood.evaluate(problem.source, point.params).value if problem.penalty else point.value
-    )
+    spent = solution.decrement < SPENT_DECREMENT * objective.unit or solution.iterations < maxiter
+    if suspect and irregular and spent:
+        errors = np.sqrt(covariance.variances() * objective.unit)
+        diverging = on_flat_ridge(params, errors, coordinates.units(point.params), diverging)
+
+    loglike = objective.loglike(point)
     return Estimate(
         params=params,
         covariance=covariance,
@@ -171,46 +206,57 @@ def _judge(problem: Problem, solution: Solution, wanted: str) -> Estimate:
     )
 
 
-def _judge_at_normal_limit(problem: Problem, solution: Solution, wanted: str) -> Estimate:
-    point = solution.point._replace(params=solution.point.params[:-1])
-    fit = _judge(problem.with_shape_fixed(Normal()), solution._replace(point=point), wanted)
+def _judge_at_limit(limit: Objective, solution: Solution, wanted: str, maxiter: int) -> Estimate:
+    """Judge the leading parameters, and append those that are at a limit."""
+    free, fixed = np.split(solution.point.params, [len(solution.point.score)])
+    fit = judge(
+        limit, solution._replace(point=solution.point._replace(params=free)), wanted, maxiter
+    )
+    rows = ((0, len(fixed)), (0, 0))
     return replace(
         fit,
-        params=np.append(fit.params, NORMAL_LIMIT),
-        covariance=replace(fit.covariance, factor=np.pad(fit.covariance.factor, ((0, 1), (0, 0)))),
-        diverging=np.append(fit.diverging, False),
-        ridge=np.pad(fit.ridge, ((0, 1), (0, 0))),
-        at_limit=np.append(fit.at_limit, True),
+        params=np.append(fit.params, fixed),
+        covariance=replace(fit.covariance, factor=np.pad(fit.covariance.factor, rows)),
+        diverging=np.pad(fit.diverging, rows[0]),
+        ridge=np.pad(fit.ridge, rows),
+        at_limit=np.pad(fit.at_limit, rows[0], constant_values=True),
     )
 
 
-def _settles_it(problem: Problem, solution: Solution, restart: Restart) -> bool:
+def _settles_it(
+    objective: Objective, solution: Solution, settings: Settings, restart: Restart
+) -> bool:
     """Tell whether the climb from the caller's start leaves no reason to try our own."""
-    if not problem.settings.maxiter:
+    if not settings.maxiter:
         return True
-    if not solution.point.value >= (1 + 1e-9) * marginal_loglike(problem.counts):
+    if not height(solution) > (1 + 1e-9) * objective.floor:
         return False
-    trusted = solution.stationary and (problem.likelihood.concave or restart == "never")
-    return trusted or solution.iterations >= problem.settings.maxiter
+    trusted = solution.stationary and (objective.concave or restart == "never")
+    return trusted or solution.iterations >= settings.maxiter
 
 
 def estimate(
-    problem: Problem,
+    objective: Objective,
+    settings: Settings,
     start: Array | None = None,
     information: str = "observed",
     restart: Restart = "always",
 ) -> Estimate:
     """Maximize and judge. `start` is in public parameters."""
-    likelihood = problem.likelihood
-    with np.errstate(all="ignore"), thread_pool(problem.large):
-        found = [] if start is None else [nearest_maximum(problem, likelihood.to_working(start))]
-        if not found or not _settles_it(problem, found[0], restart):
-            found.append(global_maximum(problem, restart))
-        best = max(found, key=lambda solution: solution.point.value)
-        if best.point.value == -np.inf:
-            raise ValueError(
+    with np.errstate(all="ignore"), thread_pool(objective.large):
+        found = []
+        if start is not None:
+            working = objective.coordinates.to_working(start)
+            found.append(nearest_maximum(objective, working, settings))
+        if not found or not _settles_it(objective, found[0], settings, restart):
+            found.append(objective.search(settings, restart))
+        best = max(found, key=height)
+        if height(best) == -np.inf:
+            raise FitError(
                 "The log-likelihood is not finite at any starting value. Check for an offset or "
                 "weights of extreme size, or pass start_params."
             )
-        at_limit = len(best.point.score) < len(best.point.params)
-        return (_judge_at_normal_limit if at_limit else _judge)(problem, best, information)
+        limit = objective.limit(best.point.params)
+        if limit is not None and len(best.point.score) < len(best.point.params):
+            return _judge_at_limit(limit, best, information, settings.maxiter)
+        return judge(objective, best, information, settings.maxiter)

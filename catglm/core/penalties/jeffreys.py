@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,13 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.likelihood import Evaluation, Likelihood
-from catglm.core.rows import Rows, RowSource
+from catglm.core.optimize.objective import Penalized
+from catglm.core.optimize.row_objective import RowObjective
+from catglm.core.optimize.search import Restart
+from catglm.core.optimize.solver import Settings
+from catglm.core.optimize.verdict import Estimate, estimate
+from catglm.core.rows import Rows
+from catglm.messages import FitError
 
 
 def _block_gradient(likelihood: Likelihood, params: Array, root: Array, rows: Rows) -> Array:
@@ -37,21 +43,31 @@ def _block_gradient(likelihood: Likelihood, params: Array, root: Array, rows: Ro
     return design.pull(rows.weighted(gradient[1:-1]))
 
 
-def penalized(
-    likelihood: Likelihood, source: RowSource, params: Array, information: str | None = None
-) -> Evaluation:
-    """Evaluate the penalized objective, with the expected information as its curvature."""
-    point = likelihood.evaluate(source, params, "expected")
-    predictor = likelihood.predictor
-    inverse = point.information.inverse() if point.information and point.value > -np.inf else None
-    if inverse is None:
-        return point._replace(value=-np.inf)
-    function = partial(_block_gradient, likelihood, params, inverse.root)
-    gradient = predictor.collect(source.total(function, predictor.size * predictor.n_equations))
-    value = point.value - np.linalg.slogdet(inverse.root)[1]
-    return Evaluation(
-        params, value, point.score + gradient, point.information if information else None
-    )
+@dataclass(frozen=True, eq=False)
+class JeffreysObjective(Penalized):
+    """The penalized log-likelihood, with the expected information as its curvature."""
+
+    inner: RowObjective
+
+    @property
+    def exact_curvature(self) -> bool:
+        return False
+
+    def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
+        point, likelihood = self.inner.evaluate(params, "expected"), self.inner.likelihood
+        feasible = point.value > -np.inf
+        inverse = point.information.inverse() if point.information and feasible else None
+        if inverse is None:
+            return point._replace(value=-np.inf)
+        predictor = likelihood.predictor
+        function = partial(_block_gradient, likelihood, params, inverse.root)
+        gradient = self.inner.source.total(function, predictor.size * predictor.n_equations)
+        return Evaluation(
+            params,
+            point.value - np.linalg.slogdet(inverse.root)[1],
+            point.score + predictor.collect(gradient),
+            point.information if information else None,
+        )
 
 
 class Jeffreys:
@@ -59,3 +75,30 @@ class Jeffreys:
 
     def keywords(self) -> dict[str, Any]:
         return {"penalty": "jeffreys"}
+
+    def estimate(
+        self,
+        objective: RowObjective,
+        settings: Settings,
+        start: Array | None,
+        information: str,
+        restart: Restart,
+    ) -> Estimate:
+        if not objective.likelihood.predictor.linear:
+            raise FitError(
+                "penalty='jeffreys' does not apply with scale or stereotype terms, or with"
+                " estimated df. Remove those, or the penalty."
+            )
+        result = estimate(JeffreysObjective(objective), settings, start, information, restart)
+        if result.n_binding:
+            raise FitError(
+                "penalty='jeffreys' has no maximum here: it grows without limit where two "
+                "cumulative curves touch. Make the local terms global, or use another ratio."
+            )
+        if not (result.stationary or objective.concave) and settings.maxiter >= Settings.maxiter:
+            raise FitError(
+                "penalty='jeffreys' has no maximum here: with this ratio and cdf the information,"
+                " and so the penalty, can grow without limit. Use cdf='logistic', or the cumulative"
+                " or sequential ratio."
+            )
+        return result

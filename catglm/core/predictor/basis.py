@@ -9,9 +9,11 @@ import numpy as np
 from scipy import linalg
 
 from catglm.core import Array
+from catglm.core.coordinates import Coordinates
 from catglm.core.information import Covariance, DenseInformation
 from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows, RowSource
+from catglm.messages import FitError
 
 # A column is aliased if what earlier ones leave of it is this small beside its spread, or is
 # within rounding of its magnitude.
@@ -144,7 +146,7 @@ class ColumnSummary:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class Basis(Coordinates):
     """Working columns ``transform @ (x - center)``, and the map between the two parameter sets."""
 
     predictor: Predictor
@@ -195,7 +197,7 @@ class Basis:
             self.predictor.split(params).scale @ self.transform[scale, scale] @ self.center[scale]
         )
         if abs(exponent) > 320:
-            raise ValueError(
+            raise FitError(
                 "The other coefficients refer to the point where every scale term is 0, and that"
                 f" is so far from the data that they would be about exp({exponent:.0f}). Center the"
                 " scale terms, as in scale='center(year)'."
@@ -215,6 +217,9 @@ class Basis:
         size = np.maximum(np.abs(directions).max(axis=0), 1e-100)
         moved = params + 1j * _COMPLEX_STEP * (directions / size).T
         return self.to_public(moved).imag.T * (size / _COMPLEX_STEP)
+
+    def units(self, params: Array) -> Array:
+        return np.linalg.norm(self.push(params, np.eye(len(params))), axis=1)
 
     def public_covariance(self, params: Array, covariance: Covariance) -> Covariance:
         """Map a working covariance to the public parameters."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
-from catglm.core.optimize.problem import Problem
+from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.predictor.basis import ColumnSummary, independent_columns
 from catglm.core.rows import Rows
 from catglm.data.sample import Observations, Sample
@@ -56,10 +56,10 @@ def without_absent_levels(
     return replace(specification, aliased=aliased, absent_levels=tuple(absent))
 
 
-def _ordinary_point(problem: Problem, sample: Rows) -> Array:
+def _ordinary_point(objective: RowObjective, sample: Rows) -> Array:
     """Return parameters that are special in no way, and give eta a moderate size."""
-    predictor = problem.likelihood.predictor
-    params = problem.null_start()
+    predictor = objective.likelihood.predictor
+    params = objective.null_start()
     point = predictor.split(params)
     rng = np.random.default_rng(0)
     for slopes in (point.global_, point.local, point.stereotype, point.attributes):
@@ -71,13 +71,13 @@ def _ordinary_point(problem: Problem, sample: Rows) -> Array:
     return params
 
 
-def unidentified(specification: SingleSpecification, problem: Problem) -> list[Regressor]:
+def unidentified(specification: SingleSpecification, objective: RowObjective) -> list[Regressor]:
     """List the attributes and scale columns that can only do what other parameters do.
 
     Neither shows in X alone, so look at the information.
     """
-    logit = problem.with_shape_fixed(Logistic())
-    sample = problem.source.thinned(2000)
+    logit = objective.with_shape_fixed(Logistic())
+    sample = objective.source.thinned(2000)
     predictor = logit.likelihood.predictor
     params = _ordinary_point(logit, sample)
     if predictor.parallel and predictor.n_equations > 2:
@@ -95,7 +95,7 @@ def unidentified(specification: SingleSpecification, problem: Problem) -> list[R
         )
     )
     order = np.array(sorted(range(predictor.size), key=suspects.__contains__))
-    for rows in (sample, problem.source):
+    for rows in (sample, objective.source):
         point = logit.likelihood.evaluate(rows, params, "expected")
         if point.information is None or point.value == -np.inf:
             return []

@@ -12,13 +12,13 @@ import pandas as pd
 
 from catglm.core.distributions.cdfs import NORMAL_LIMIT, StudentFamily
 from catglm.core.likelihood import Likelihood
-from catglm.core.optimize.problem import marginal_loglike
 from catglm.core.optimize.profile import Profile
+from catglm.core.optimize.row_objective import marginal_loglike
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.report import Section
-from catglm.messages import Finding
+from catglm.messages import Finding, FitError
 from catglm.models.single.findings import findings
 from catglm.models.single.summary import coefficient_rows, model_facts, reading_notes
 from catglm.results.fit import BaseFit, write_estimate
@@ -63,7 +63,7 @@ class SingleFit(BaseFit):
 
     def profile(self, index: int) -> Profile:
         """Return the profile likelihood of the parameter at a position."""
-        return Profile(self.model.problem(self.options), self.estimate, index)
+        return Profile(self.model.objective(), self.options.settings, self.estimate, index)
 
     def refit(
         self,
@@ -79,7 +79,7 @@ class SingleFit(BaseFit):
         params = model.specification.start_from(origin.specification, origin.estimate.params)
         settings = replace(self.options, **options)
         if not settings.maxiter and params is None:
-            raise ValueError(
+            raise FitError(
                 "one model does not extend the other, because different columns are aliased"
             )
         # A start that has run off to infinity is of no use, unless the point itself is wanted.

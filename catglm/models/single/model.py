@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.core.optimize.problem import LARGE, Problem, default_tolerance
-from catglm.core.optimize.solver import Settings
-from catglm.core.optimize.starts import Restart
+from catglm.core.optimize.objective import LARGE
+from catglm.core.optimize.row_objective import RowObjective
+from catglm.core.optimize.search import Restart
 from catglm.core.optimize.verdict import estimate
 from catglm.core.predictor.basis import ColumnSummary
 from catglm.core.rows import RowSource
@@ -106,7 +106,7 @@ class SingleModel(Model):
                 model = model._without(aliasing.collinear(model.specification, model.geometry))
             if specification.attributes or specification.likelihood.predictor.n_scale:
                 model = model._without(
-                    aliasing.unidentified(model.specification, model.problem(FitOptions()))
+                    aliasing.unidentified(model.specification, model.objective())
                 )
         model.specification.check_names()
         return model
@@ -141,50 +141,23 @@ class SingleModel(Model):
             self.sample,
         )
 
-    def problem(self, options: FitOptions) -> Problem:
-        """Describe the maximization to the core."""
+    def objective(self) -> RowObjective:
+        """Return the log-likelihood, in well-conditioned working parameters."""
         specification, totals = self.specification, self.sample.totals
         likelihood = specification.likelihood
-        if options.penalty and not likelihood.predictor.linear:
-            raise ValueError(
-                "penalty='jeffreys' does not apply with scale or stereotype terms, or with"
-                " estimated df. Remove those, or the penalty."
-            )
         basis = self.geometry.basis(likelihood.predictor, specification.offset is not None)
-        tol = options.tol or default_tolerance(len(self.source))
-        settings = Settings(
-            options.method,
-            options.maxiter,
-            tol,
-            min(1.0, totals.counts.sum() / totals.n_observations),
-        )
-        return Problem(
+        return RowObjective(
             replace(likelihood, basis=basis),
             self.source,
             totals.counts[specification.order],
-            settings,
-            options.penalty,
+            totals.counts.sum() / totals.n_observations,
         )
 
     def solve(
         self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
     ) -> SingleFit:
-        result = estimate(self.problem(options), start, options.information, restart)
-        if options.penalty and result.n_binding:
-            raise ValueError(
-                "penalty='jeffreys' has no maximum here: it grows without limit where two "
-                "cumulative curves touch. Make the local terms global, or use another ratio."
-            )
-        ran_away = (
-            not (result.stationary or self.specification.likelihood.concave)
-            and options.maxiter >= FitOptions.maxiter
-        )
-        if options.penalty and ran_away:
-            raise ValueError(
-                "penalty='jeffreys' has no maximum here: with this ratio and cdf the information,"
-                " and so the penalty, can grow without limit. Use cdf='logistic', or the cumulative"
-                " or sequential ratio."
-            )
+        maximize = options.penalty.estimate if options.penalty else estimate
+        result = maximize(self.objective(), options.settings, start, options.information, restart)
         return self.fit_type(self, result, options)
 
     def derivatives(

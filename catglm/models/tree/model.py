@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from catglm.core import Array
-from catglm.core.optimize.starts import Restart
+from catglm.core.optimize.search import Restart
 from catglm.data.sample import RemovedSample, Sample
 from catglm.formula.scope import Scope
 from catglm.inference.options import FitOptions

@@ -1,0 +1,186 @@
+"""The log-likelihood of independent rows, as an objective."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.coordinates import Coordinates
+from catglm.core.distributions.cdfs import NORMAL_LIMIT, Cdf, Normal, Student, StudentFamily
+from catglm.core.likelihood import Evaluation, Likelihood
+from catglm.core.optimize.objective import Objective
+from catglm.core.optimize.ordering import Ordering
+from catglm.core.optimize.search import Restart, height, with_limits
+from catglm.core.optimize.separation import separating_directions
+from catglm.core.optimize.solver import Settings, Solution, maximize
+from catglm.core.optimize.starts import random_starts, stereotype_starts, without_outliers
+from catglm.core.optimize.telling_rows import TYPICAL_ROWS, telling_sample
+from catglm.core.rows import Rows, RowSource
+
+ROWS_PER_PARAMETER = 20
+# Scales further apart than exp() of this have fitted a few rows exactly, and given up the others.
+WIDEST_LOG_SCALE = 20.0
+# The df tried on the way from the normal limit to heavy tails.
+NEARLY_NORMAL_DF, STUDENT_GRID = 1000.0, (30.0, 8.0, 3.0, 1.0)
+
+
+def marginal_loglike(counts: Array) -> float:
+    """Return the log-likelihood of the shares that these counts show."""
+    return float(counts @ np.log(counts / counts.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class RowObjective(Objective):
+    """A likelihood on its rows.
+
+    Attributes
+    ----------
+    counts : ndarray (J,)
+        The total weight of each category.
+    row_weight : float
+        The weight of a typical observation.
+    """
+
+    likelihood: Likelihood
+    source: RowSource
+    counts: Array
+    row_weight: float = 1.0
+
+    def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
+        return self.likelihood.evaluate(self.source, params, information)
+
+    def null_start(self) -> Array:
+        """Return the intercept-only fit, which is exact without offsets or specification."""
+        predictor = self.likelihood.predictor
+        params = np.zeros(self.likelihood.predictor.size)
+        shares = np.clip(
+            self.likelihood.ratio.values(self.counts / self.counts.sum()), 1e-15, 1 - 1e-15
+        )
+        intercepts = self.likelihood.cdf_at(params).quantile(shares)
+        if (offset := self.source.thinned(200).offset) is not None:
+            intercepts -= predictor.sign * np.median(offset)
+        start = predictor.split(params)
+        start.intercepts[:] = predictor.structured(intercepts)
+        start.phi[:] = 1.0
+        return params
+
+    def starts(self, settings: Settings) -> list[Array]:
+        if self.likelihood.predictor.n_stereotype:
+            return stereotype_starts(self, settings)
+        return [self.null_start()]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.source)
+
+    @property
+    def unit(self) -> float:
+        return min(1.0, self.row_weight)
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self.likelihood.basis or Coordinates()
+
+    def constraints(self) -> Ordering | None:
+        return Ordering(self.likelihood, self.source) if self.likelihood.can_cross else None
+
+    @property
+    def concave(self) -> bool:
+        return self.likelihood.concave
+
+    @property
+    def multimodal(self) -> bool:
+        return not self.likelihood.cdf.log_concave or self.likelihood.predictor.n_stereotype > 0
+
+    @property
+    def floor(self) -> float:
+        return marginal_loglike(self.counts)
+
+    @property
+    def _has_slopes(self) -> bool:
+        predictor = self.likelihood.predictor
+        return bool(predictor.columns[-1].stop or predictor.n_attributes)
+
+    def leads(self, best: Array) -> Iterator[Array]:
+        return without_outliers(self, best) if self._has_slopes else iter(())
+
+    def restarts(self, best: Array) -> Iterator[Array]:
+        return random_starts(self, best) if self._has_slopes else iter(())
+
+    def _sampled(self, size: int, draw: Callable[[int], Rows]) -> RowObjective | None:
+        size = max(size, ROWS_PER_PARAMETER * self.likelihood.predictor.size)
+        if self.n_rows < 3 * size:
+            return None
+        rows = draw(size)
+        return replace(self, source=rows, counts=rows.counts())
+
+    def pilot(self, size: int) -> RowObjective | None:
+        pilot = self._sampled(size, self.source.thinned)
+        if pilot is None:
+            return None
+        seen = np.bincount(pilot.source.thinned(pilot.n_rows).y, minlength=len(self.counts))
+        return pilot if seen.min() >= 2 else None
+
+    def sketch(self) -> RowObjective | None:
+        if not self._has_slopes:
+            return None
+        sketch = self._sampled(TYPICAL_ROWS, partial(telling_sample, self.source))
+        return sketch if sketch is not None and sketch.counts.all() else None
+
+    def is_spurious(self, params: Array) -> bool:
+        if not self.likelihood.predictor.n_scale:
+            return False
+        design = self.likelihood.eta(params, self.source.thinned(TYPICAL_ROWS))[1]
+        return bool(np.ptp(np.log(design.local[0])) > WIDEST_LOG_SCALE)
+
+    @property
+    def curved_ridges(self) -> bool:
+        return self.likelihood.predictor.n_scale > 0
+
+    def separation(self, params: Array) -> Array | None:
+        if not self.likelihood.predictor.linear:
+            return None
+        return separating_directions(self.likelihood, self.source, params)
+
+    def with_shape_fixed(self, cdf: Cdf) -> RowObjective:
+        """Return the objective with this cdf, and without any parameter for its shape."""
+        predictor = replace(self.likelihood.predictor, n_shape=0)
+        basis = self.likelihood.basis
+        basis = basis and replace(basis, predictor=predictor)
+        return replace(self, likelihood=Likelihood(self.likelihood.ratio, cdf, predictor, basis))
+
+    def limit(self, params: Array) -> RowObjective | None:
+        at_limit = isinstance(self.likelihood.cdf, StudentFamily) and params[-1] >= NORMAL_LIMIT
+        return self.with_shape_fixed(Normal()) if at_limit else None
+
+    def search(self, settings: Settings, restart: Restart) -> Solution:
+        if isinstance(self.likelihood.cdf, StudentFamily):
+            return self._search_tails(settings, restart)
+        return super().search(settings, restart)
+
+    def _search_tails(self, settings: Settings, restart: Restart) -> Solution:
+        """Walk from the normal limit to heavier tails, then free the df at the best stop."""
+        normal = self.with_shape_fixed(Normal()).search(settings, restart)
+        latest = start = normal.point.params
+        df = NEARLY_NORMAL_DF
+        value = self.with_shape_fixed(Student(df)).evaluate(start).value
+        rough = replace(settings, tol=0.1, maxiter=1 if self.large else 10)
+        for heavier in STUDENT_GRID:
+            fixed = self.with_shape_fixed(Student(heavier))
+            if heavier == STUDENT_GRID[-1] and not self.large:
+                point = fixed.search(settings, restart).point
+            else:
+                point = maximize(fixed, latest, rough).point
+            latest = point.params
+            if point.value > value:
+                start, df, value = latest, heavier, point.value
+            elif self.large:
+                break
+        if value <= height(normal) + 1e-8:
+            return with_limits(normal, np.array([NORMAL_LIMIT]))
+        return maximize(self, np.append(start, math.log(df)), settings)
