@@ -10,9 +10,11 @@ from catglm.inference.hypotheses.likelihood_ratio import lr_test
 from catglm.kinds import CatGLM, restore
 from catglm.messages import (
     AliasingWarning,
+    ApproximationWarning,
     BoundaryWarning,
     CrossingWarning,
     DataWarning,
+    EstimabilityWarning,
     SeparationWarning,
 )
 from catglm.models.tree.partition import Tree
@@ -25,12 +27,14 @@ __version__ = "0.1.0"
 # CatGLMClassifier is left out, so that `import *` does not need scikit-learn.
 __all__ = [
     "AliasingWarning",
+    "ApproximationWarning",
     "BoundaryWarning",
     "CatGLM",
     "CatGLMResults",
     "ConvergenceWarning",
     "CrossingWarning",
     "DataWarning",
+    "EstimabilityWarning",
     "SeparationWarning",
     "Tree",
     "catglm",

@@ -8,9 +8,8 @@ from catglm.formula.partitions import open_scope
 from catglm.formula.scope import Scope, caller_names
 from catglm.inference.options import FIT_KEYWORDS
 from catglm.inference.variance.estimators import design_columns
-from catglm.kinds import read_model
+from catglm.kinds import EXTRA_KEYWORDS, read_model
 from catglm.models.choice.model import ChoiceModel
-from catglm.models.tree.model import TreeModel
 from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
 from catglm.results.results import CatGLMResults
 
@@ -33,6 +32,7 @@ def catglm(
     missing: str = "drop",
     tree: Any = None,
     nodes: dict[str, dict[str, Any]] | None = None,
+    quadrature: int | None = None,
     eval_env: Any = 0,
     **fit_options: Any,
 ) -> CatGLMResults:
@@ -70,6 +70,9 @@ def catglm(
         A partition tree such as ``"(a, inner(b, c), d)"``, which gets a model at each node.
     nodes : dict, optional
         For a node's name, the `formula` and options that replace those of this call.
+    quadrature : int, optional
+        For random terms such as ``(1 | g)``: 1 is Laplace's approximation, and k is adaptive
+        Gauss-Hermite quadrature with k points. By default points are added until the fit settles.
     eval_env : int or mapping
         How many calls up the stack to look for variables, or the variables themselves.
     **fit_options
@@ -113,9 +116,10 @@ def catglm(
         "missing": missing,
         "tree": tree,
         "nodes": nodes,
+        "quadrature": quadrature,
     }
     scope = open_scope(data, caller_names(eval_env))
-    return _fit(formula, scope, keywords | fit_options, TreeModel.keywords)
+    return _fit(formula, scope, keywords | fit_options, EXTRA_KEYWORDS)
 
 
 def choice_glm(

@@ -82,6 +82,8 @@ class CatGLM(SingleModel):
 
 # A request goes to the first kind that suits it.
 KINDS = (ChoiceModel, TreeModel, CatGLM)
+# What `catglm` takes for some kinds only.
+EXTRA_KEYWORDS = (*TreeModel.keywords, "quadrature")
 
 
 def read_model(
@@ -89,7 +91,7 @@ def read_model(
     scope: Scope,
     keywords: Mapping[str, Any],
     clusters: Mapping[str, Any] | None = None,
-    extras: Sequence[str] = TreeModel.keywords,
+    extras: Sequence[str] = EXTRA_KEYWORDS,
 ) -> Model:
     """Read the model that `keywords` describe. `extras` are those that only some kinds take."""
     own, data, extra = sort_options(

@@ -34,6 +34,14 @@ class DataWarning(UserWarning):
     """The data or the formula may not say what was meant."""
 
 
+class ApproximationWarning(UserWarning):
+    """The integral over the random effects is approximated too roughly for these data."""
+
+
+class EstimabilityWarning(UserWarning):
+    """The fitted data say nothing about some rows, which get NaN."""
+
+
 class FitError(ValueError):
     """A model cannot be fitted to its rows. Searches and tests catch this, and nothing wider."""
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from catglm.core import Array
-from catglm.core.information import Covariance
 from catglm.core.likelihood import Likelihood
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.specification import Specification
+from catglm.inference.variance.uncertainty import Uncertainty
 
 
 class Fit(Protocol):
@@ -28,7 +28,7 @@ class Fit(Protocol):
     def options(self) -> FitOptions: ...
 
     @property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> Uncertainty:
         """The covariance that the user chose."""
 
     @property

@@ -17,6 +17,7 @@ from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.protocol import fit_of
 from catglm.inference.report import Section
+from catglm.inference.variance.uncertainty import Uncertainty, read_uncertainty
 from catglm.messages import Finding, warn
 from catglm.saving.values import State, pick
 
@@ -49,9 +50,14 @@ class BaseFit(ABC):
         return {None: self}
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> Uncertainty:
         """The covariance that the user chose."""
-        return self.options.variance.covariance(self.specification, self.sample, self.estimate)
+        return self.options.variance.of(self)
+
+    @property
+    def effective_df(self) -> float:
+        """The number of parameters, or what a penalty leaves of it."""
+        return len(self.estimate.params)
 
     @property
     @abstractmethod
@@ -118,7 +124,7 @@ class BaseFit(ABC):
         """Return what a saved file holds of the fit."""
         return {
             "options": self.options.keywords(),
-            "robust": pick(self.covariance, "factor df") if self.options.variance.robust else None,
+            "robust": self.covariance.state() if self.options.variance.robust else None,
             "search_path": self.search_path,
         }
 
@@ -126,7 +132,7 @@ class BaseFit(ABC):
         """Take back what `state` wrote, apart from the options."""
         self.search_path = state["search_path"]
         if state["robust"] is not None:
-            self.covariance = Covariance(**state["robust"])
+            self.covariance = read_uncertainty(state["robust"])
         return self
 
 

@@ -59,14 +59,16 @@ class TreeFit(BaseFit):
         if self.options.variance.robust:
             # The joint covariance counts every cluster, also those with no rows under a node.
             for name, fit in self.fits.items():
-                fit.covariance = Covariance(
-                    self.covariance.root[self.specification.slices[name]], df=self.covariance.df
-                )
+                fit.covariance = self.covariance.part(self.specification.slices[name])
         return self.fits
 
     @property
     def null_loglike(self) -> float:
         return sum(fit.null_loglike for fit in self.fits.values())
+
+    @property
+    def effective_df(self) -> float:
+        return sum(fit.effective_df for fit in self.fits.values())
 
     def results(self) -> TreeResults:
         return TreeResults(self)
