@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,12 +15,24 @@ from catglm.core.distributions.cdfs import AnyCdf
 from catglm.data.sample import Observations
 from catglm.models.single.specification import SingleSpecification
 from catglm.selection.candidates import Candidate, Effects, Search, with_effects
+from catglm.selection.guess import Moments
+from catglm.selection.splits import Split
 from catglm.selection.stepwise import descend, neighbors
 
-# A node's children, each a tuple of category numbers.
-Split = tuple[tuple[int, ...], ...]
 # Triplets this close to a node's best, in units of the criterion, are looked at more closely.
 _CLOSE = 4.0
+_DESIGNS_FOR_EVERY_CDF = 16
+_CDFS_SEARCHED_AGAIN = 4
+
+
+class Stage(IntEnum):
+    """What a split has had so far."""
+
+    NEW = 0
+    SKETCHED = 1
+    DESIGNS = 2
+    CDFS = 3
+    CONFIRMED = 4
 
 
 @dataclass(eq=False)
@@ -28,11 +41,12 @@ class NodeSearch:
 
     search: Search
     all_rows: Observations
-    split: Split
+    moments: Moments
     ratios: list[str]
     cdfs: list[AnyCdf]
-    on_fit: Any
-    stage: int = 0
+    on_fit: Callable[[], object]
+    split: Split
+    stage: Stage = Stage.NEW
     tried: dict[tuple[str, int, Effects], Candidate] = field(default_factory=dict)
     _templates: dict[tuple[str, int], SingleSpecification] = field(default_factory=dict)
 
@@ -77,6 +91,8 @@ class NodeSearch:
                 found.fit.specification.aliased or found.status == "boundary"
             )
             self.tried[key] = found._replace(score=math.inf) if flawed else found
+            if found.fit is not None:
+                found.fit.remove_data()
             self.on_fit()
         return self.tried[key]
 
@@ -101,24 +117,33 @@ class NodeSearch:
             leaders.setdefault((ratio, cdf), effects)
         return leaders
 
+    def _sketch(self) -> None:
+        """Fit the design that score statistics suggest, or a smaller one if that cannot win."""
+        kinds = {ratio != "reference": ratio for ratio in reversed(self.ratios)}
+        guesses = {ratio: self.moments.designs(self.split, kind) for kind, ratio in kinds.items()}
+        ratio = min(guesses, key=lambda ratio: (guesses[ratio][0], self.ratios.index(ratio)))
+        for effects in reversed(guesses[ratio][1]):
+            if math.isfinite(self._attempt(ratio, 0, effects, None).score):
+                return
+
     def _screen(self) -> None:
         """Search the designs with the first cdf, for each ratio, from the best design so far."""
-        terms = self._template(self.ratios[0], 0).terms
-        self._attempt(self.ratios[0], 0, (None,) * len(terms), None)
-        start: Effects = tuple("scale" if term.effect == "scale" else "global" for term in terms)
         for ratio in self.ratios:
-            self._descend(ratio, 0, start)
-            start = next(self._close(0.0))[2]
+            self._descend(ratio, 0, next(self._close(0.0))[2])
 
     def _vary_cdf(self) -> None:
         """Try every cdf on the leading designs, then search the designs again for close ones."""
+        # A search down from every term can find what the search up from none passed by.
+        terms = self.moments.terms
+        full = tuple("scale" if term.effect == "scale" else "global" for term in terms)
+        self._descend(self.ratios[0], 0, full)
         designs = dict.fromkeys(
             (ratio, effects) for ratio, _, effects in self._close(_CLOSE + self.search.cost / 2)
         )
-        for ratio, effects in list(designs)[:16]:
+        for ratio, effects in list(designs)[:_DESIGNS_FOR_EVERY_CDF]:
             for cdf in range(1, len(self.cdfs)) if any(effects) else ():
                 self._attempt(ratio, cdf, effects, None)
-        for (ratio, cdf), effects in list(self._leaders().items())[:4]:
+        for (ratio, cdf), effects in list(self._leaders().items())[:_CDFS_SEARCHED_AGAIN]:
             self._descend(ratio, cdf, effects)
 
     def _confirm(self) -> None:
@@ -129,6 +154,8 @@ class NodeSearch:
             confirmed.add(key)
 
     def advance(self) -> None:
-        """Run the next of the three stages."""
-        (self._screen, self._vary_cdf, self._confirm)[self.stage]()
-        self.stage += 1
+        """Run the next stage."""
+        (self._sketch, self._screen, self._vary_cdf, self._confirm)[self.stage]()
+        self.stage = Stage(self.stage + 1)
+        # Thousands of splits cannot each keep a copy of their rows.
+        vars(self).pop("rows", None)

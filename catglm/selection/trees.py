@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from catglm.formula.partitions import open_scope
 from catglm.formula.scope import caller_names
 from catglm.inference.progress import progress_bar
 from catglm.kinds import CatGLM
+from catglm.messages import FitError, check_count
 from catglm.models.single.description import triplet
 from catglm.models.single.specification import spell_terms
 from catglm.models.tree.model import TreeModel
@@ -22,113 +24,54 @@ from catglm.models.tree.partition import Tree
 from catglm.models.tree.reading import node_response
 from catglm.models.tree.specification import TreeSpecification
 from catglm.selection.candidates import Search, merged
-from catglm.selection.nodes import NodeSearch, Split
+from catglm.selection.guess import Moments
+from catglm.selection.nodes import NodeSearch, Stage
+from catglm.selection.splits import (
+    Group,
+    Split,
+    clustered_splits,
+    every_split,
+    is_run,
+    joined,
+    rearrangements,
+)
 
-Group = tuple[int, ...]
-# A split gets the other cdfs if the best tree that holds it is this close to the best of all.
+# A split gets a closer look if the best tree that holds it is this close to the best of all.
 _WITHIN_REACH = 6.0
-
-
-def _runs(group: Group) -> Iterator[Split]:
-    """Yield every split into runs of adjacent categories."""
-    gaps = range(1, len(group))
-    for count in gaps:
-        for cuts in itertools.combinations(gaps, count):
-            yield tuple(group[a:b] for a, b in itertools.pairwise((0, *cuts, len(group))))
-
-
-def _set_partitions(group: Group) -> Iterator[Split]:
-    if len(group) == 1:
-        yield (group,)
-        return
-    for rest in _set_partitions(group[1:]):
-        yield (group[:1], *rest)
-        for position, child in enumerate(rest):
-            yield (group[:1] + child, *rest[:position], *rest[position + 1 :])
-
-
-def _dendrogram_splits(search: Search, ordered: bool) -> Callable[[Group], Iterator[Split]]:
-    """Cluster the categories by their mean covariates; a split is a level of that dendrogram."""
-    rows = merged(search.sample)
-    x = search.specify(ratio="reference").encode(rows).x
-    weights = rows.unit_weights()
-    x = x - (x @ weights / weights.sum())[:, None]
-    whitened = np.linalg.pinv(x * np.sqrt(weights), rcond=1e-10).T * np.sqrt(weights)
-    sizes = rows.totals.counts
-    means = (
-        np.array([np.bincount(rows.codes, column) for column in whitened]).reshape(-1, len(sizes)).T
-        / sizes[:, None]
-    )
-
-    def ward(pair: tuple[Group, Group]) -> float:
-        first, second = (
-            np.average(means[list(group)], axis=0, weights=sizes[list(group)]) for group in pair
-        )
-        return float(
-            ((first - second) ** 2).sum() / sum(1 / sizes[list(group)].sum() for group in pair)
-        )
-
-    levels: list[Split] = [tuple((category,) for category in range(len(sizes)))]
-    while len(groups := levels[-1]) > 2:
-        pair = min(
-            itertools.pairwise(groups) if ordered else itertools.combinations(groups, 2), key=ward
-        )
-        levels.append(
-            tuple(
-                sorted(
-                    [
-                        *(group for group in groups if group not in pair),
-                        tuple(sorted(pair[0] + pair[1])),
-                    ]
-                )
-            )
-        )
-
-    def splits(group: Group) -> Iterator[Split]:
-        within = (tuple(child for child in level if set(child) < set(group)) for level in levels)
-        return iter(dict.fromkeys(split for split in within if sum(map(len, split)) == len(group)))
-
-    return splits
-
-
-def _family(search: Search, ordered: bool, budget: int) -> tuple[str, dict[Group, list[Split]]]:
-    """Return the widest family of splits that fits the budget, by the group that they split."""
-    everything = tuple(range(len(search.sample.response.categories)))
-
-    def closure(
-        splits: Callable[[Group], Iterator[Split]], limit: float
-    ) -> dict[Group, list[Split]] | None:
-        family: dict[Group, list[Split]] = {}
-        waiting, count = [everything], 0
-        while waiting:
-            if (group := waiting.pop()) in family or len(group) == 1:
-                continue
-            family[group] = []
-            for split in (split for split in splits(group) if len(split) > 1):
-                if (count := count + 1) > limit:
-                    return None
-                family[group].append(split)
-                waiting += split
-        return family
-
-    if ordered and (family := closure(_runs, budget)):
-        return "all order-preserving trees", family
-    if not ordered and len(everything) < 20 and (family := closure(_set_partitions, budget)):
-        return "all trees", family
-    return (
-        "trees from a clustering of the categories",
-        closure(_dendrogram_splits(search, ordered), math.inf) or {},
-    )
+_WORTH_REARRANGING = 12.0
+# For each split whose designs the budget lets us search, this many get a single fit.
+_SKETCHES_FOR_EACH_SEARCH = 20
+# The ranking of the splits is renewed after this many have been worked on.
+_BATCH = 10
 
 
 @dataclass
 class _Chart:
-    """Dynamic programming over groups of categories."""
+    """Dynamic programming over groups of categories, on a family of splits that can grow."""
 
-    family: dict[Group, list[Split]]
-    nodes: dict[Split, NodeSearch]
+    new_node: Callable[[Split], NodeSearch]
+    ordered: bool
+    budget: int
+    family: dict[Group, list[Split]] = field(default_factory=dict)
+    nodes: dict[Split, NodeSearch] = field(default_factory=dict)
+    # Whether the family has every split, and the splits whose neighbors it has.
+    complete: bool = False
+    rearranged: set[Split] = field(default_factory=set)
     inside: dict[Group, float] = field(default_factory=dict)
     through: dict[Split, float] = field(default_factory=dict)
+
+    @property
+    def everything(self) -> Group:
+        """The group at the root."""
+        return max(self.family, key=len)
+
+    def add(self, splits: Iterable[Split]) -> None:
+        """Widen the family, and give each new split its first fit."""
+        for split in splits:
+            if split not in self.nodes:
+                self.family.setdefault(joined(split), []).append(split)
+                self.nodes[split] = self.new_node(split)
+                self.nodes[split].advance()
 
     def update(self) -> None:
         """Find the best subtree of each group, and the best whole tree through each split."""
@@ -150,35 +93,85 @@ class _Chart:
                             self.through[split] - self.inside.get(child, 0.0),
                         )
 
+    def best_split(self, group: Group) -> Split:
+        """Return the top of a group's best subtree. Ties go to flatter trees."""
+        return min(self.family[group], key=lambda s: (round(self.through[s], 5), -len(s)))
+
     def chosen(self, group: Group) -> list[Split]:
-        """List the splits of a group's best subtree, in reading order. Ties go to flatter trees."""
+        """List the splits of a group's best subtree, in reading order."""
         if len(group) == 1:
             return []
-        split = min(
-            self.family[group], key=lambda split: (round(self.through[split], 5), -len(split))
-        )
+        split = self.best_split(group)
         return [split, *(inner for child in split for inner in self.chosen(child))]
+
+    def _within(self, margin: float) -> list[Split]:
+        """List the splits whose best tree is this close to the best of all, the closest first."""
+        limit = self.inside[self.everything] + margin
+        return sorted(
+            (s for s in self.nodes if self.through[s] <= limit), key=self.through.__getitem__
+        )
+
+    def _grow(self) -> bool:
+        """Add the neighbors of the leading splits, and tell whether any were due."""
+        room = self.budget * _SKETCHES_FOR_EACH_SEARCH
+        if self.complete or len(self.nodes) >= room:
+            return False
+        due = [s for s in self._within(_WORTH_REARRANGING) if s not in self.rearranged][:_BATCH]
+        self.rearranged.update(due)
+        moves = [move for split in due for move in rearrangements(split, self.best_split)]
+        for move in moves:
+            if len(self.nodes) < room and (not self.ordered or all(map(is_run, chain(*move)))):
+                self.add(move)
+        return bool(due)
+
+    @property
+    def n_searched(self) -> int:
+        """The number of splits whose designs have been searched."""
+        return sum(node.stage >= Stage.DESIGNS for node in self.nodes.values())
+
+    def _due(self) -> list[Split]:
+        """List the splits that most deserve their next stage."""
+
+        def at(stage: Stage, margin: float) -> list[Split]:
+            return [split for split in self._within(margin) if self.nodes[split].stage == stage]
+
+        room = int(np.clip(self.budget - self.n_searched, 0, _BATCH))
+        return (
+            at(Stage.SKETCHED, math.inf)[:room]
+            or at(Stage.DESIGNS, _WITHIN_REACH)
+            or [s for s in self.chosen(self.everything) if self.nodes[s].stage < Stage.CONFIRMED]
+        )
 
     def solve(self) -> list[Split]:
         """Spend effort on the splits that could matter, until the best tree is confirmed."""
-        everything = max(self.family, key=len)
-        due = list(self.nodes)
-        while due:
+        while True:
+            self.update()
+            if self._grow():
+                continue
+            if not (due := self._due()):
+                break
             for split in due:
                 self.nodes[split].advance()
-            self.update()
-            reach = self.inside[everything] + _WITHIN_REACH
-            due = [
-                split
-                for split, node in self.nodes.items()
-                if node.stage == 1 and self.through[split] < reach
-            ]
-            due = due or [split for split in self.chosen(everything) if self.nodes[split].stage < 3]
-        if math.isinf(self.inside[everything]):
-            raise ValueError(
-                f"No tree could be fitted: {self.nodes[self.family[everything][0]].best.status}"
-            )
-        return self.chosen(everything)
+        chosen = self.chosen(self.everything)
+        if math.isinf(self.inside[self.everything]):
+            raise FitError(f"No tree could be fitted: {self.nodes[chosen[0]].best.status}")
+        return chosen
+
+    def coverage(self) -> dict[str, str]:
+        """Name the family of trees, and say if the search was partial."""
+        every = "all order-preserving trees" if self.ordered else "all trees"
+        size = len(self.nodes)
+        if self.complete and self.n_searched == size:
+            return {"coverage": every}
+        fitted = f"all {size:,}" if self.complete else f"{size:,} of the possible"
+        return {
+            "coverage": every if self.complete else "trees near a clustering of the categories",
+            "note": (
+                f"The tree search was partial: it fitted one model to {fitted} splits, and searched"
+                f" the designs of the {self.n_searched:,} most promising. A larger budget= may"
+                " find a better tree."
+            ),
+        }
 
 
 def _assemble(search: Search, chart: _Chart, splits: list[Split]) -> Any:
@@ -281,9 +274,9 @@ def search_tree(
     ordered : bool, optional
         Whether nodes must be runs of adjacent categories; by default, if they have an order.
     budget : int
-        The most splits to examine. The default covers all order-preserving trees on up to 7
-        categories, and all trees on up to 5 nominal ones. Past it, only the splits in a
-        clustering of the categories by their mean covariates are examined.
+        The most splits whose designs are searched. Twenty times as many get one fit, to rank
+        them. By default that is every split of 7 nominal or 11 ordered categories; past that,
+        those near the best trees so far. The summary says when the search was partial.
     progress : bool
         Show a progress bar if this takes a while.
 
@@ -293,6 +286,7 @@ def search_tree(
         The chosen tree. `search_path` has each split's best model, and the criterion of the best
         tree that holds it. `call()` gives the call that reproduces the fit.
     """
+    check_count("budget", budget, 1)
     if options.get("reference") is not None:
         raise ValueError(
             "reference= does not apply to search_tree: each node's reference is its last child."
@@ -303,24 +297,20 @@ def search_tree(
     ordered = search.sample.response.has_order if ordered is None else ordered
     if ordered:
         search.sample.response.require_order("ordered=True")
-    coverage, family = _family(search, ordered, budget)
     rows = merged(search.sample)
     cdfs = search.cdfs(options.get("cdf") if cdfs is None else cdfs)
     # The cumulative ratio is the quickest, so it finds a design for the others to start from.
     ratios = sorted(search.ratios(ratios, ordered), key=lambda ratio: ratio != "cumulative")
     if ratios != ["reference"]:
         search.sample.response.require_order("An ordinal ratio")
+    moments = Moments.of(search, rows)
+    splits = every_split(len(moments.sizes), ordered, budget * _SKETCHES_FOR_EACH_SEARCH)
     with progress_bar(None, "search_tree", progress) as bar:
-        chart = _Chart(
-            family,
-            {
-                split: NodeSearch(search, rows, split, ratios, cdfs, bar.update)
-                for splits in family.values()
-                for split in splits
-            },
-        )
+        new_node = partial(NodeSearch, search, rows, moments, ratios, cdfs, bar.update)
+        chart = _Chart(new_node, ordered, budget, complete=splits is not None)
+        chart.add(splits or clustered_splits(moments.whitened_sums(), moments.sizes, ordered))
         chosen = chart.solve()
     fit = _assemble(search, chart, chosen)
     fit.search_path = _path(search, chart, chosen)
-    fit.search_path.attrs["coverage"] = coverage
+    fit.search_path.attrs.update(chart.coverage())
     return fit.announce()
