@@ -20,9 +20,16 @@ from catglm.formula.gathering import Gatherer, numbers
 from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
 from catglm.formula.scope import Scope
 from catglm.inference.parameters import ModelTerm, Parameter, Shift
+from catglm.messages import listing
 
-# Something more for `predict` to offer: its labels, and its values (labels, n) on a table.
-View = tuple[pd.Index, Callable[[Array, Table], Array]]
+
+class View(NamedTuple):
+    """Something more to predict: its labels, and its values (labels, n) at some parameters."""
+
+    labels: pd.Index
+    values: Callable[[Array, Table], Array]
+    expand: Callable[[Array, Table], Expansion]
+    is_probability: bool = False
 
 
 class Outline(NamedTuple):
@@ -53,6 +60,9 @@ class Specification(ABC):
     # The function that fits this kind of model, and what its observations are called.
     verb: ClassVar[str] = "catglm"
     unit: ClassVar[str] = "Rows"
+    # Where an odds ratio holds, if not everywhere; and why exp(b) is none, if it is none.
+    odds_scope: ClassVar[str] = ""
+    odds_obstacle: ClassVar[str | None] = None
 
     @property
     @abstractmethod
@@ -93,10 +103,6 @@ class Specification(ABC):
         """Return, for each category, the child of the node that holds it, or -1."""
 
     @abstractmethod
-    def shifts(self, variable: str) -> list[Shift] | None:
-        """Say how a variable acts, if it does nothing but shift the intercepts."""
-
-    @abstractmethod
     def views(self) -> Mapping[str, View]:
         """Return what `predict` offers beyond probabilities, by the value of `which`."""
 
@@ -107,6 +113,44 @@ class Specification(ABC):
     @abstractmethod
     def outline(self) -> Outline:
         """Name the ratio, the cdf and the design."""
+
+    def shifts(self, variable: str) -> list[Shift] | None:
+        """Say how a variable acts, if it does nothing but shift the intercepts."""
+        return None
+
+    def under(self, **options: Any) -> Specification:
+        """Return the specification that predicts as these options ask.
+
+        A kind of model takes its own options, and passes the rest on to be refused here.
+        """
+        if options:
+            raise TypeError(f"This kind of model takes no option {listing(list(options), 3)}.")
+        return self
+
+    def for_averages(self) -> Specification:
+        """Return the specification whose predictions margins average, unless told otherwise."""
+        return self
+
+    def for_data(self, scope: Scope) -> Specification:
+        """Return the specification for new data, which may bring categories of their own."""
+        return self
+
+    def further_response(self, table: Table) -> Array | None:
+        """Return what each row's response holds beyond its category, such as the later ranks."""
+        return None
+
+    def extends(self, smaller: Specification) -> bool:
+        """Tell whether this model has every random effect and nest that a smaller one has."""
+        needed = {p.name for p in smaller.parameters if p.effect in ("sd", "corr", "nest")}
+        return needed <= set(self.names)
+
+    def estimable(self, table: Table) -> Array | None:
+        """Mark the probabilities, (J, n) or (n,), that the data determine; None for all."""
+        return None
+
+    def copied(self, table: Table, copies: Array) -> Table:
+        """Give each copy of a unit its own identity, in rows that a bootstrap has repeated."""
+        return table
 
     def remarks(self) -> list[str]:
         """Return what a summary should say about this kind of model."""
@@ -153,11 +197,9 @@ class Specification(ABC):
         )
         weighted = weights is not None and scope.claim(weights)
         return replace(
-            self.gatherer,
+            self.gatherer.without_design(),
             weights=weights if weighted else None,
             offsets=tuple(self.other_columns),
-            groups=None,
-            strata=None,
             missing="drop",
         )
 

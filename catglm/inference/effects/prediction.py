@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from catglm.core import Array
+from catglm.core.expansion.variances import Propagation
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import Table
@@ -203,16 +204,20 @@ def get_prediction(
     """
     specification = fit.specification
     params = fit.estimate.params
-    root = fit.covariance.root
+    propagation = Propagation(fit.covariance.matrix)
     outcome = outcome_of(specification.response, which, scores)
     rows = rows_to_predict(fit, new, offset)
 
     def with_errors(table: Table) -> Array:
-        expansion = specification.expand(params, table).combined(outcome.combine)
-        jacobian = expansion.jacobian()
-        whitened = root.T @ jacobian
-        errors = np.sqrt(np.einsum("jrn,jrn->jn", whitened, whitened))
-        errors[is_arbitrary(fit, jacobian.swapaxes(1, 2))] = np.nan
+        expansion = specification.expand(params, table)
+        if which != "prob":
+            expansion = (
+                expansion.cumsum()
+                if which == "cumulative"
+                else expansion.weighted_sum(outcome.combine(np.eye(len(expansion)))[:, :, None])
+            )
+        errors = np.sqrt(propagation.variances(expansion))
+        errors[sum(np.abs(expansion.along(d)) for d in fit.estimate.ridge.T) > 1e-6] = np.nan
         return np.stack([expansion.values, errors + 0 * expansion.values])
 
     width = len(specification.response.categories) * len(params)
@@ -236,7 +241,7 @@ def predict(
     views = specification.views()
     check_choice("which", which, (*OUTCOMES, "class", *views))
     if which in views:
-        labels, function = views[which]
+        labels, function, *_ = views[which]
         values = by_blocks(partial(function, params), rows.table, row_width(specification))
         return pd.DataFrame(rows.spread(warn_of_crossing(values)).T, rows.index, labels, copy=False)
     outcome = outcome_of(specification.response, "prob" if which == "class" else which, scores)

@@ -206,7 +206,11 @@ def average(fit: Fit, population: Population, params: Array | None = None) -> Ar
     at = fit.estimate.params if params is None else params
 
     def block_total(rows: slice) -> Array:
-        return specification.expand(at, population.table.take(rows)).total(population.weights[rows])
+        return (
+            specification.expand(at, population.table.take(rows))
+            .total(population.weights[rows], len(at))
+            .toarray()
+        )
 
     return reduce(
         add,

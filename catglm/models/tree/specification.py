@@ -13,6 +13,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.core.expansion import Expansion
+from catglm.core.expansion.pieces import span
 from catglm.data.columns import Table
 from catglm.data.sample import Observations
 from catglm.inference.parameters import ModelTerm, Parameter, Shift, qualified
@@ -21,6 +22,8 @@ from catglm.models.single.description import triplet
 from catglm.models.single.model import SingleModel
 from catglm.models.single.specification import SingleSpecification
 from catglm.models.tree.partition import Tree
+
+_TINY = 1e-300
 
 
 def children_of(node: Tree, positions: Mapping[str, int]) -> Array:
@@ -101,27 +104,24 @@ class TreeSpecification(Specification):
             dict.fromkeys(name for node in self.nodes.values() for name in node.other_columns)
         )
 
-    @staticmethod
-    def _along_path(conditional: Array, members: Array) -> Array:
-        """Give each category its child's probability, or 1 if it is not under the node."""
-        return np.concatenate([conditional, 1 + 0 * conditional[:1]])[members]
-
     def probabilities(self, params: Array, table: Table) -> Array:
         product = np.ones((len(self.positions), len(table)))
         for node, own, members in self._each(params):
-            product *= self._along_path(node.probabilities(own, table), members)
+            under = np.flatnonzero(members >= 0)
+            product[span(under)] *= node.probabilities(own, table)[members[under]]
         return product
 
     def expand(self, params: Array, table: Table) -> Expansion:
-        parts = [(node.expand(own, table), members) for node, own, members in self._each(params)]
-        factors = np.array([self._along_path(part.values, members) for part, members in parts])
-        links = []
-        for position, (part, members) in enumerate(parts):
-            others = np.delete(factors, position, axis=0).prod(axis=0) * (members >= 0)[:, None]
-            links += [
-                link._replace(by_eta=link.by_eta[members] * others[:, None]) for link in part.links
-            ]
-        return Expansion(factors.prod(axis=0), links)
+        product = np.ones((len(self.positions), len(table)))
+        pieces = []
+        for name, members in self._members.items():
+            part = self.nodes[name].expand(params[self.slices[name]], table)
+            under = np.flatnonzero(members >= 0)
+            product[span(under)] *= part.values[members[under]]
+            # The derivatives of the logs add up. A probability of 0 has no slope either.
+            logs = part.chain(part.values, 1 / np.maximum(part.values, _TINY))
+            pieces += logs.moved(self.slices[name].start).pieces_at(members)
+        return Expansion(product, pieces).chain(product, product)
 
     def _on_own_rows(self, method: str, params: Array, rows: Observations) -> Iterator[Array]:
         """Yield each node's per-row values, which are 0 for the rows that are not under it."""
@@ -150,30 +150,48 @@ class TreeSpecification(Specification):
             ]
         return shifts
 
-    def views(self) -> Mapping[str, View]:
-        def stacked(
-            function: Callable[[SingleSpecification, Array, Table], Array],
-        ) -> Callable[[Array, Table], Array]:
-            return lambda params, table: np.concatenate(
-                [function(node, own, table) for node, own, _ in self._each(params)]
-            )
+    def _by_node(self, view_of: Callable[[SingleSpecification], View]) -> View:
+        """Join a view of each node."""
+        views = {name: view_of(node) for name, node in self.nodes.items()}
+        parts = [(view, self.slices[name]) for name, view in views.items()]
+        labels = [(name, label) for name, view in views.items() for label in view.labels]
+        return View(
+            pd.MultiIndex.from_tuples(labels, names=["node", "child"]),
+            lambda params, table: np.concatenate([v.values(params[at], table) for v, at in parts]),
+            lambda params, table: Expansion.stack(
+                [view.expand(params[at], table).moved(at.start) for view, at in parts]
+            ),
+            parts[0][0].is_probability,
+        )
 
-        def by_node(labels: Callable[[SingleSpecification], Any]) -> pd.Index:
-            pairs = [(name, label) for name, node in self.nodes.items() for label in labels(node)]
-            return pd.MultiIndex.from_tuples(pairs, names=["node", "child"])
+    def views(self) -> Mapping[str, View]:
+        def children(node: SingleSpecification) -> View:
+            labels = pd.Index(node.response.categories, tupleize_cols=False)
+            return View(labels, node.probabilities, node.expand, is_probability=True)
 
         inside = np.array([members >= 0 for members in self._members.values()], float)
         return {
-            "linear": (by_node(lambda node: node.equations[:-1]), stacked(SingleSpecification.eta)),
-            "conditional": (
-                by_node(lambda node: node.response.categories),
-                stacked(SingleSpecification.probabilities),
-            ),
-            "marginal": (
+            "linear": self._by_node(lambda node: View(*(*node.views()["linear"], None)[:3])),
+            "conditional": self._by_node(children),
+            "marginal": View(
                 pd.Index(list(self.nodes), name="node"),
                 lambda params, table: inside @ self.probabilities(params, table),
+                self._expand_nodes,
+                is_probability=True,
             ),
         }
+
+    def _expand_nodes(self, params: Array, table: Table) -> Expansion:
+        """Expand the probability of reaching each node."""
+        root, *_ = self.tree.nodes
+        reached = {root: Expansion(np.ones((1, len(table))))}
+        for name, node in self.tree.nodes.items():
+            part = self.nodes[name].expand(params[self.slices[name]], table)
+            for number, child in enumerate(node.children):
+                if isinstance(child, Tree):
+                    step = part.take([number]).moved(self.slices[name].start)
+                    reached[str(child.name)] = reached[name] * step
+        return Expansion.stack([reached[name] for name in self.nodes])
 
     def drawing(self) -> list[str]:
         return self.tree.draw(
