@@ -38,7 +38,6 @@ from catglm.selection.splits import (
 
 # A split gets a closer look if the best tree that holds it is this close to the best of all.
 _WITHIN_REACH = 6.0
-_WORTH_REARRANGING = 12.0
 # For each split whose designs the budget lets us search, this many get a single fit.
 _SKETCHES_FOR_EACH_SEARCH = 20
 # The ranking of the splits is renewed after this many have been worked on.
@@ -116,7 +115,7 @@ class _Chart:
         room = self.budget * _SKETCHES_FOR_EACH_SEARCH
         if self.complete or len(self.nodes) >= room:
             return False
-        due = [s for s in self._within(_WORTH_REARRANGING) if s not in self.rearranged][:_BATCH]
+        due = [s for s in self._within(math.inf) if s not in self.rearranged][:_BATCH]
         self.rearranged.update(due)
         moves = [move for split in due for move in rearrangements(split, self.best_split)]
         for move in moves:
