@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy import sparse
 
 from catglm.core import Array
+from catglm.data.sparse import SparseColumn
+
+Label = Hashable
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +48,18 @@ class Coded:
         return codes, unknown
 
 
-Column = Array | Coded
+Column = Array | Coded | SparseColumn
 
 
 def match_labels(labels: Iterable[Any], targets: Sequence[Any]) -> Array:
     """Find each label among `targets`, by value or else by how it is written; -1 if absent."""
     by_value = {target: position for position, target in enumerate(targets)}
-    by_text = {_written(target): position for target, position in by_value.items()}
-    return np.array(
-        [
-            by_value[label] if label in by_value else by_text.get(_written(label), -1)
-            for label in labels
-        ],
-        np.intp,
-    )
+    labels = list(labels)
+    positions = np.array([by_value.get(label, -1) for label in labels], np.intp)
+    if len(absent := np.flatnonzero(positions < 0)):
+        by_text = {_written(target): position for target, position in by_value.items()}
+        positions[absent] = [by_text.get(_written(labels[i]), -1) for i in absent]
+    return positions
 
 
 def _written(label: Any) -> str:
@@ -78,13 +80,14 @@ def as_coded(column: Column) -> Coded:
     """Treat each distinct value as a label."""
     if isinstance(column, Coded):
         return column
-    codes, levels = pd.factorize(column, sort=True)
+    codes, levels = pd.factorize(np.asarray(column), sort=True)
     return Coded(codes, tuple((pd.Index(levels) if levels.dtype.kind in "mM" else levels).tolist()))
 
 
 def as_series(column: Column) -> Any:
     """Return the column as the user's own expression expects it."""
     if not isinstance(column, Coded):
+        column = np.asarray(column)
         if column.dtype.metadata:
             return (
                 pd.Series(column).dt.tz_localize("UTC").dt.tz_convert(column.dtype.metadata["zone"])
@@ -97,6 +100,9 @@ def as_series(column: Column) -> Any:
 
 def concatenate(columns: Sequence[Any]) -> Column:
     """Join columns of one kind, end to end."""
+    if all(isinstance(column, SparseColumn) for column in columns):
+        parts = [c.matrix if c.position is None else c.matrix[:, [c.position]] for c in columns]
+        return SparseColumn(sparse.vstack(parts, "csr"), None if columns[0].ndim == 2 else 0)
     if not isinstance(columns[0], Coded):
         return np.concatenate(columns)
     levels = tuple(dict.fromkeys(level for column in columns for level in column.levels))
@@ -190,6 +196,8 @@ def clean(values: Any, name: str) -> tuple[Column, Array | None]:
     """Return a column, which may share memory with `values`, and its missing rows if it has any."""
     if isinstance(values, Coded):
         return values, None
+    if isinstance(values, SparseColumn):
+        return values, (gaps if (gaps := values.missing()).any() else None)
     owner = values
     if isinstance(values, pd.DataFrame):
         values = values.to_numpy()
@@ -224,7 +232,16 @@ class Table:
     def take(self, index: slice | Array) -> Table:
         """Select rows by slice or position."""
         n_rows = len(range(self.n_rows)[index]) if isinstance(index, slice) else len(index)
-        return Table({name: column[index] for name, column in self.columns.items()}, n_rows)
+        matrices: dict[int, sparse.csr_array] = {}
+
+        def taken(column: Column) -> Column:
+            if not isinstance(column, SparseColumn):
+                return column[index]
+            if id(column.matrix) not in matrices:
+                matrices[id(column.matrix)] = column.matrix[index]
+            return SparseColumn(matrices[id(column.matrix)], column.position)
+
+        return Table({name: taken(column) for name, column in self.columns.items()}, n_rows)
 
     def assign(self, columns: Mapping[str, Column]) -> Table:
         """Add or replace columns."""
@@ -235,7 +252,7 @@ class Table:
         groups = np.zeros(self.n_rows, np.intp)
         for name in names:
             column = self.columns[name]
-            values = column.codes if isinstance(column, Coded) else column
+            values = column.codes if isinstance(column, Coded) else np.asarray(column)
             for part in np.atleast_2d(values.T):
                 codes, levels = pd.factorize(part)
                 groups = pd.factorize(groups * len(levels) + codes)[0]

@@ -127,8 +127,8 @@ class Observations(Sample):
     grouped : bool
         Whether the input held counts, so that successive observations can share a row.
     outside : Table, optional
-        The clusters of rows that were sampled, but are incomplete or not in this subpopulation
-        or node. They add nothing to a total, yet they count towards its variance.
+        The clusters of rows that were sampled, but are incomplete or not in this domain or
+        node. They add nothing to a total, yet they count towards its variance.
     """
 
     table: Table

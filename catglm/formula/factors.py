@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from patsy import PatsyError, Treatment
+from patsy import PatsyError
 
-from catglm import limits
 from catglm.core import Array
 from catglm.data.columns import Coded, Table, as_coded, sort_labels
 from catglm.data.labels import refuse_numbers_as_text, warn_of_lookalikes
 from catglm.data.levels import SeenValues, merge_levels
+from catglm.formula.coding import Coding, make_coding
 from catglm.formula.expressions import Program
 from catglm.formula.parser import FormulaError
-from catglm.formula.patsy_internals import code_contrast_matrix
 from catglm.messages import listing
-
-
-class Coding(NamedTuple):
-    """A contrast matrix (levels, columns), and the suffix of each column's name."""
-
-    matrix: Array
-    suffixes: list[str]
 
 
 def sight(program: Program, table: Table) -> SeenValues:
@@ -62,6 +55,7 @@ class Factor:
     levels: tuple[Any, ...] = ()
     codings: dict[bool, Coding] = field(default_factory=dict)
     frozen: bool = False
+    declared: tuple[Any, ...] = ()
 
     @property
     def code(self) -> str:
@@ -82,21 +76,21 @@ class Factor:
         levels, declared = merge_levels(seen_values)
         if declared is None and not program.forced:
             refuse_numbers_as_text(self.code, levels)
-        if len(levels) > min(limits.PARAMETERS, max(100, 0.9 * n_observations)):
+        if len(levels) > max(100, 0.9 * n_observations):
             raise ValueError(
-                f"{self.code} has {len(levels):,} levels in {n_observations:,.0f} observations "
-                f"(the limit is {limits.PARAMETERS:,} levels, and fewer than one a row). Is it an "
-                "ID column, or a measurement? Drop it, or use it as cluster groups."
+                f"{self.code} has {len(levels):,} levels in {n_observations:,.0f} observations. "
+                "Is it an ID column, or a measurement? Drop it, or use it as cluster groups."
             )
         if program.levels is not None:
             if unknown := set(levels).difference(program.levels):
                 raise FormulaError(
                     f"levels= lacks {listing(sort_labels(unknown))}.", program.expression.origin
                 )
-            levels = [level for level in program.levels if level in set(levels)]
+            declared, present = tuple(program.levels), set(levels)
+            levels = [level for level in declared if level in present]
         elif declared is None:
             warn_of_lookalikes(self.code, levels)
-        self.levels = tuple(levels)
+        self.levels, self.declared = tuple(levels), declared or tuple(levels)
 
     def coding(self, full: bool) -> Coding:
         """Return the contrasts: `full` if no other term spans the factor's mean."""
@@ -104,17 +98,14 @@ class Factor:
             # One level gives a constant column, which is then reported as aliased.
             spans_mean = full or len(self.levels) == 1
             try:
-                coded = code_contrast_matrix(
-                    spans_mean, list(self.levels), self.program.contrast, Treatment
+                self.codings[full] = make_coding(
+                    self.program.contrast, spans_mean, self.levels, self.declared or self.levels
                 )
-                if len(coded.matrix) != len(self.levels):
-                    raise ValueError(f"it has {len(coded.matrix)} rows")
             except (PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
                 raise FormulaError(
                     f"The contrast does not suit the levels {listing(self.levels)}: {error}.",
                     self.program.expression.origin,
                 ) from None
-            self.codings[full] = Coding(coded.matrix.astype(float), list(coded.column_suffixes))
         return self.codings[full]
 
     def values(self, table: Table) -> Array:
@@ -128,7 +119,11 @@ class Factor:
                     f"levels are {listing(self.levels)}."
                 )
             return codes
-        if isinstance(column, Coded) or column.dtype.kind in "mM" or column[:1].size != self.width:
+        if (
+            isinstance(column, Coded)
+            or column.dtype.kind in "mM"
+            or math.prod(column.shape[1:]) != self.width
+        ):
             raise ValueError(
                 f"{self.code} held"
                 f" {'numbers' if self.width == 1 else f'{self.width} columns of numbers'} in the"

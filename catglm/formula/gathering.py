@@ -28,6 +28,7 @@ def numbers(column: Column, name: str, negative: bool = True) -> Array:
         raise ValueError(
             f"{name} must be one column of numbers. Convert it, for example with pd.to_numeric."
         )
+    column = np.asarray(column)
     if not np.isfinite(column).all():
         raise ValueError(f"{name} has infinite values. Correct or drop those rows.")
     if not negative and (column < 0).any():

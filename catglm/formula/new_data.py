@@ -11,6 +11,7 @@ from scipy import sparse
 
 from catglm.core import Array
 from catglm.data.columns import Table, is_vector
+from catglm.data.sparse import SparseColumn, own_matrix
 from catglm.formula.encoder import Encoder
 from catglm.formula.gathering import any_missing
 from catglm.formula.partitions import open_scope
@@ -46,15 +47,18 @@ def labelled_columns(exog: Any, names: Sequence[str] | None = None) -> Any:
             return exog
         return exog.set_axis([str(name) for name in exog.columns], axis=1)
     if sparse.issparse(exog):
-        raise ValueError("exog is a sparse matrix. Pass exog.toarray(), or factors in a formula.")
-    exog = exog if np.ma.isMaskedArray(exog) else np.asarray(exog)
+        exog = own_matrix(exog)
+    elif not np.ma.isMaskedArray(exog):
+        exog = np.asarray(exog)
     if exog.ndim == 1:
         exog = exog[None] if names is not None and len(names) > 1 else exog[:, None]
     if exog.ndim != 2 or (names is not None and exog.shape[1] != len(names)):
         wanted = "columns" if names is None else f"{len(names)} columns"
         raise ValueError(f"exog must be rows by {wanted}, but its shape is {exog.shape}.")
-    columns = dict(zip(names or [f"x{i + 1}" for i in range(exog.shape[1])], exog.T))
-    return columns or pd.DataFrame(exog)  # With no columns, only a frame knows its length.
+    positions = range(exog.shape[1])
+    vectors = [SparseColumn(exog, i) for i in positions] if sparse.issparse(exog) else exog.T
+    columns = dict(zip(names or [f"x{i + 1}" for i in positions], vectors))
+    return columns or pd.DataFrame(index=range(exog.shape[0]))  # Only a frame knows its length.
 
 
 def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None) -> Scope:

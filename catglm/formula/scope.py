@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 from patsy import EvalEnvironment
+from scipy import sparse
 
 from catglm.core import Array
 from catglm.data.columns import Column, Table, clean, is_names, is_vector
+from catglm.data.sparse import SparseColumn, is_sparse_series, join_series, own_matrix
 from catglm.formula.transforms import TRANSFORMS
 from catglm.messages import listing, suggestion
 
@@ -86,13 +88,19 @@ class Scope:
         elif (
             not data_only
             and is_vector(value := self.names.get(name))
-            and (required or self.n_rows in (None, len(value)))
+            and (
+                required
+                or self.n_rows
+                in (None, np.shape(value)[0] if sparse.issparse(value) else len(value))
+            )
         ):
             self.add(name, value)
         return name in self.vectors
 
     def add(self, name: str, values: Any, own: bool = False) -> None:
         """Register a row vector. It is copied unless it is a column of our `own` frame."""
+        if sparse.issparse(values):
+            values = SparseColumn(own_matrix(values), 0 if values.shape[1:] in ((), (1,)) else None)
         if not is_vector(values):
             raise ValueError(f"{name} must have one value for each row, but is {values!r}.")
         if self.n_rows is None:
@@ -109,7 +117,8 @@ class Scope:
                     f"{name} has a different index from the other data, so its rows could be "
                     "matched by label or by position. Reindex it, or pass its .to_numpy()."
                 )
-        self.vectors[name] = values if own and _COPY_ON_WRITE else copy.copy(values)
+        safe = (own and _COPY_ON_WRITE) or isinstance(values, SparseColumn)
+        self.vectors[name] = values if safe else copy.copy(values)
 
     @staticmethod
     def key_of(option: tuple[str, Any]) -> str:
@@ -142,10 +151,18 @@ class Scope:
 
     def read(self, names: Iterable[str] | None = None) -> tuple[Table, dict[str, Array]]:
         """Clean the registered vectors. Also return the missing rows of those that have any."""
+        vectors = self.vectors if names is None else {name: self.vectors[name] for name in names}
+        if series := {name: v for name, v in vectors.items() if is_sparse_series(v)}:
+            matrix = join_series(list(series.values()))
+            vectors = vectors | {name: SparseColumn(matrix, i) for i, name in enumerate(series)}
+        # One look at a matrix spares a look for each of its columns.
+        matrices = {id(v.matrix): v.matrix for v in vectors.values() if isinstance(v, SparseColumn)}
+        whole = not any(np.isnan(matrix.data).any() for matrix in matrices.values())
         columns: dict[str, Column] = {}
         missing = {}
-        for name in self.vectors if names is None else names:
-            columns[name], mask = clean(self.vectors[name], name)
+        for name, values in vectors.items():
+            ready = whole and isinstance(values, SparseColumn)
+            columns[name], mask = (values, None) if ready else clean(values, name)
             if mask is not None:
                 missing[name] = mask
         return Table(columns, self.n_rows or 0), missing

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from catglm.formula.coding import Coding
 from catglm.formula.encoder import Encoder
 from catglm.formula.expressions import Program
-from catglm.formula.factors import Coding, Factor
+from catglm.formula.factors import Factor
 from catglm.formula.gathering import Gatherer
 from catglm.formula.parser import Expression
 from catglm.saving.values import State, pick
@@ -37,7 +38,9 @@ def write_shared(specification: Any) -> State:
         "factors": [
             {
                 "program": write_program(f.program),
-                "codings": {full: tuple(c) for full, c in f.codings.items()},
+                "codings": {
+                    full: pick(c, "suffixes baseline contrasts") for full, c in f.codings.items()
+                },
                 **pick(f, "width levels frozen"),
             }
             for f in specification.encoder.factors.values()
@@ -58,7 +61,7 @@ def read_shared(state: State) -> State:
             read_program(f["program"]),
             f["width"],
             f["levels"],
-            {full: Coding(*c) for full, c in f["codings"].items()},
+            {full: Coding(**c) for full, c in f["codings"].items()},
             f["frozen"],
         )
         for f in state["factors"]

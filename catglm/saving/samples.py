@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from catglm.data.columns import Coded, Table
+from scipy import sparse
+
+from catglm.core import Array
+from catglm.data.columns import Coded, Column, Table
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Provenance, RemovedSample, Sample, Totals
+from catglm.data.sparse import SparseColumn
 from catglm.saving.values import State, pick
 
 
@@ -14,16 +18,41 @@ def write_response(response: Response) -> State:
 
 
 def _write_table(table: Table) -> State:
-    columns = {
-        name: pick(c, "codes levels declared ordered") if isinstance(c, Coded) else c
-        for name, c in table.columns.items()
+    matrices = {
+        id(c.matrix): c.matrix for c in table.columns.values() if isinstance(c, SparseColumn)
     }
-    return {"columns": columns, "n_rows": len(table)}
+    numbers = {key: number for number, key in enumerate(matrices)}
+
+    def written(column: Column) -> State | Array:
+        if isinstance(column, SparseColumn):
+            return {"matrix": numbers[id(column.matrix)], "position": column.position}
+        return (
+            pick(column, "codes levels declared ordered") if isinstance(column, Coded) else column
+        )
+
+    return {
+        "columns": {name: written(column) for name, column in table.columns.items()},
+        "matrices": [pick(matrix, "data indices indptr shape") for matrix in matrices.values()],
+        "n_rows": len(table),
+    }
 
 
 def _read_table(state: State) -> Table:
-    columns = {n: Coded(**c) if isinstance(c, dict) else c for n, c in state["columns"].items()}
-    return Table(columns, state["n_rows"])
+    matrices = [
+        sparse.csr_array((m["data"], m["indices"], m["indptr"]), m["shape"])
+        for m in state.get("matrices", ())
+    ]
+    for matrix in matrices:
+        matrix.check_format()
+
+    def read(column: State | Array) -> Column:
+        if not isinstance(column, dict):
+            return column
+        if "matrix" in column:
+            return SparseColumn(matrices[column["matrix"]], column["position"])
+        return Coded(**column)
+
+    return Table({name: read(c) for name, c in state["columns"].items()}, state["n_rows"])
 
 
 def write_sample(sample: Sample, with_rows: bool) -> State:

@@ -140,6 +140,7 @@ def to_plain(value: Any) -> Any:
                 "type": "frame",
                 "columns": to_plain({name: column.to_numpy() for name, column in value.items()}),
                 "index": _index(value.index),
+                "attrs": to_plain(value.attrs),
             }
         case pd.Interval():
             return {"type": "interval", "items": to_plain([value.left, value.right, value.closed])}
@@ -170,6 +171,12 @@ def _read_index(plain: dict[str, Any]) -> pd.Index:
     )
 
 
+def _read_frame(plain: State) -> pd.DataFrame:
+    frame = pd.DataFrame(from_plain(plain["columns"]), _read_index(plain["index"]))
+    frame.attrs = from_plain(plain.get("attrs")) or {}
+    return frame
+
+
 _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "tuple": lambda p: tuple(from_plain(p["items"])),
     "set": lambda p: set(from_plain(p["items"])),
@@ -187,7 +194,7 @@ _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "scalar": lambda p: from_plain(p["array"])[()],
     "index": _read_index,
     "series": lambda p: pd.Series(from_plain(p["values"]), _read_index(p["index"])),
-    "frame": lambda p: pd.DataFrame(from_plain(p["columns"]), _read_index(p["index"])),
+    "frame": _read_frame,
     "interval": lambda p: pd.Interval(*from_plain(p["items"])),
     "period": lambda p: pd.Period(*p["items"]),
     "timestamp": lambda p: (
