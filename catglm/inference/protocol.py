@@ -19,6 +19,10 @@ class Fit(Protocol):
     """A fitted model."""
 
     @property
+    def model(self) -> Any:
+        """The statsmodels model."""
+
+    @property
     def specification(self) -> Specification: ...
     @property
     def sample(self) -> Sample: ...
@@ -37,6 +41,9 @@ class Fit(Protocol):
 
     def results(self) -> Any:
         """Return the fit as users see it."""
+
+    def conditional(self) -> Fit:
+        """Return a cheap fit to the same sample without random effects, nests or ranks."""
 
     def score(self) -> Array:
         """Return the gradient of the log-likelihood at the estimates."""

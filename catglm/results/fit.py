@@ -106,6 +106,10 @@ class BaseFit(ABC):
                 warn(finding.text, finding.category)
         return self.results()
 
+    def conditional(self) -> Any:
+        """See `Fit.conditional`."""
+        return self
+
     def score(self) -> Array:
         """Return the gradient of the log-likelihood at the estimates."""
         return self.model.score(self.estimate.params)

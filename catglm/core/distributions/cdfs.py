@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
 
 from catglm.core import Array
+from catglm.core.distributions.interpolation import N_NODES, Tabulated
 from catglm.messages import check_choice
 
 _LOG_2 = math.log(2)
@@ -86,16 +88,67 @@ class Logistic(Cdf):
         return x, None, None
 
 
-class Normal(Cdf):
+class _Bell(Cdf):
+    """A symmetric cdf that is known through Mills' ratio, (1 - F) / f.
+
+    scipy's special functions are ten times slower than the rest of a likelihood, so on many
+    points that ratio is interpolated, after dividing out how it behaves in the tail.
+    """
+
+    df = math.inf
+
+    @abstractmethod
+    def _log_pdf(self, square: Array) -> Array: ...
+
+    @abstractmethod
+    def pdf_slope(self, x: Array) -> Array:
+        """Return f'/f."""
+
+    @abstractmethod
+    def _mills_ratio(self, distance: Array) -> Array: ...
+
+    @cached_property
+    def _width(self) -> float:
+        return min(math.sqrt(self.df), 2.0)
+
+    @cached_property
+    def _bounded_mills_ratio(self) -> Tabulated:
+        def bounded(nearness: Array) -> Array:
+            distance = self._width * (1 - nearness) / nearness
+            return self._mills_ratio(distance) / nearness / (1 + distance**2 / self.df)
+
+        return Tabulated(bounded)
+
+    def density_and_mills_ratio(self, distance: Array) -> tuple[Array, Array]:
+        """Return log f and (1 - F) / f, at points that are not negative."""
+        square = distance * distance
+        if distance.size < N_NODES:
+            return self._log_pdf(square), self._mills_ratio(distance)
+        nearness = self._width / (self._width + distance)
+        ratio = self._bounded_mills_ratio(nearness)
+        ratio *= nearness
+        ratio *= 1 + square * (1 / self.df)
+        return self._log_pdf(square), ratio
+
+    def terms(self, x: Array) -> CdfTerms:
+        log_pdf, mills_ratio = self.density_and_mills_ratio(np.abs(x))
+        log_tail = log_pdf + np.log(mills_ratio)
+        return CdfTerms(*_both_tails(x, np.exp(log_tail), log_tail), log_pdf, self.pdf_slope(x))
+
+
+class Normal(_Bell):
     """The standard normal cdf."""
 
     name = "normal"
 
-    def terms(self, x: Array) -> CdfTerms:
-        exponent = -0.5 * x * x
-        log_tail = np.log(0.5 * special.erfcx(np.abs(x) * math.sqrt(0.5))) + exponent
-        log_pdf = exponent - 0.5 * math.log(2 * math.pi)
-        return CdfTerms(*_both_tails(x, np.exp(log_tail), log_tail), log_pdf, -x)
+    def _log_pdf(self, square: Array) -> Array:
+        return -0.5 * square - 0.5 * math.log(2 * math.pi)
+
+    def pdf_slope(self, x: Array) -> Array:
+        return -x
+
+    def _mills_ratio(self, distance: Array) -> Array:
+        return math.sqrt(math.pi / 2) * special.erfcx(distance * math.sqrt(0.5))
 
     def quantile(self, probability: Array) -> Array:
         return special.ndtri(probability)
@@ -115,7 +168,7 @@ class Laplace(Cdf):
         return np.copysign(np.log(2 * tail), probability - 0.5)
 
 
-class Student(Cdf):
+class Student(_Bell):
     """Student's t cdf with fixed degrees of freedom."""
 
     log_concave = False
@@ -125,39 +178,42 @@ class Student(Cdf):
         self.name = f"student({df:.15g})"
         self._log_peak = math.log(special.poch(df / 2, 0.5) / math.sqrt(df * math.pi))
 
-    def terms(self, x: Array) -> CdfTerms:
-        df, square = self.df, x * x
-        log_pdf = self._log_peak - (df + 1) / 2 * np.log1p(square / df)
-        tail = self._tail(np.abs(x))
-        log_tail = np.log(np.maximum(tail, _UNDERFLOW))
+    def _log_pdf(self, square: Array) -> Array:
+        return self._log_peak - (self.df + 1) / 2 * np.log1p(square * (1 / self.df))
+
+    def pdf_slope(self, x: Array) -> Array:
+        return -(self.df + 1) * x / (self.df + x * x)
+
+    def _mills_ratio(self, distance: Array) -> Array:
+        tail = special.stdtr(self.df, -distance)
         far = tail < _UNDERFLOW
+        ratio = tail * np.exp(-np.maximum(self._log_pdf(distance * distance), -700.0))
         if far.any():
-            log_tail[far] = log_pdf[far] + self._log_mills_ratio(np.abs(x[far]))
-        return CdfTerms(*_both_tails(x, tail, log_tail), log_pdf, -(df + 1) * x / (df + square))
-
-    def _tail(self, distance: Array) -> Array:
-        return special.stdtr(self.df, -distance)
-
-    def _log_mills_ratio(self, distance: Array) -> Array:
-        """log((1 - F) / f) by its hypergeometric series, which is short this far out."""
-        series = np.ones_like(distance)
-        for k in range(6, -1, -1):
-            series = 1 - series * (k + 0.5) * self.df / (self.df / 2 + 1 + k) / distance**2
-        return np.log(series * (1 / distance + distance / self.df))
+            # The hypergeometric series is short this far out.
+            distance, series = distance[far], 1.0
+            for k in range(6, -1, -1):
+                series = 1 - series * (k + 0.5) * self.df / (self.df / 2 + 1 + k) / distance**2
+            ratio[far] = series * (1 / distance + distance / self.df)
+        return ratio
 
     def quantile(self, probability: Array) -> Array:
         return special.stdtrit(self.df, probability)
 
 
-class Cauchy(Student):
+class Cauchy(Cdf):
     """Student's cdf with one degree of freedom."""
 
-    def __init__(self) -> None:
-        super().__init__(1.0)
-        self.name = "cauchy"
+    name = "cauchy"
+    log_concave = False
 
-    def _tail(self, distance: Array) -> Array:
-        return np.arctan2(1.0, distance) / math.pi
+    def terms(self, x: Array) -> CdfTerms:
+        tail, spread = np.arctan2(1.0, np.abs(x)) / math.pi, 1 + x * x
+        return CdfTerms(
+            *_both_tails(x, tail, np.log(tail)), -np.log(math.pi * spread), -2 * x / spread
+        )
+
+    def quantile(self, probability: Array) -> Array:
+        return special.stdtrit(1.0, probability)
 
 
 class GumbelMin(Cdf):
@@ -246,6 +302,12 @@ class ShapeEffect(NamedTuple):
     shift_by_shape: Array
 
 
+@lru_cache(maxsize=16)
+def _student_at(log_df: float) -> Student:
+    # Every block of rows asks for the same few, and each holds a table.
+    return Student(math.exp(max(log_df, -20.0)))
+
+
 class StudentFamily:
     """Student's cdf with log(df) as a parameter of the model."""
 
@@ -254,20 +316,20 @@ class StudentFamily:
 
     def at(self, log_df: float) -> Cdf:
         """Return the member with the given shape."""
-        return Normal() if log_df >= NORMAL_LIMIT else Student(math.exp(max(log_df, -20.0)))
+        return CDFS["normal"] if log_df >= NORMAL_LIMIT else _student_at(float(log_df))
 
     def shape_effect(self, log_df: float, x: Array) -> ShapeEffect:
         """Differentiate F in its shape. No closed form exists, so difference the log tail."""
-        step = 1e-3
-        low, mid, high = (self.at(log_df + d).terms(-np.abs(x)) for d in (-step, 0.0, step))
-        first = (high.log_cdf - low.log_cdf) / (2 * step)
-        second = (high.log_cdf - 2 * mid.log_cdf + low.log_cdf) / step**2
-        side = -np.copysign(1.0, x)
-        mills_ratio = side * np.exp(np.minimum(mid.log_cdf - mid.log_pdf, _LARGEST_EXPONENT))
-        shift, pdf_slope = mills_ratio * first, side * mid.pdf_slope
+        step, distance = 1e-3, np.abs(x)
+        members = [_student_at(min(float(log_df), NORMAL_LIMIT) + d) for d in (-step, 0.0, step)]
+        log_pdfs, mills_ratios = zip(*(m.density_and_mills_ratio(distance) for m in members))
+        low, mid, high = (f + np.log(ratio) for f, ratio in zip(log_pdfs, mills_ratios))
+        first, second = (high - low) / (2 * step), (high - 2 * mid + low) / step**2
+        mills_ratio = -np.copysign(mills_ratios[1], x)
+        shift, pdf_slope = mills_ratio * first, members[1].pdf_slope(x)
         return ShapeEffect(
             shift,
-            (high.log_pdf - low.log_pdf) / (2 * step) - shift * pdf_slope,
+            (log_pdfs[2] - log_pdfs[0]) / (2 * step) - shift * pdf_slope,
             mills_ratio * (second + first**2) - shift**2 * pdf_slope,
         )
 

@@ -90,3 +90,10 @@ def test_shape_effect_matches_mpmath():
 def test_bad_cdfs_are_named(cdf, message):
     with pytest.raises(ValueError, match=message):
         resolve_cdf(cdf)
+
+
+@pytest.mark.parametrize("cdf", [CDFS["normal"], *map(Student, [1e-3, 0.3, 1, 3, 30, 1e3, 1e15])])
+def test_many_points_get_the_values_that_few_do(cdf):
+    x = np.sinh(np.linspace(-12, 12, 4001))
+    few = np.hstack([cdf.terms(part) for part in np.array_split(x, 8)])
+    np.testing.assert_allclose(cdf.terms(x), few, rtol=2e-12, atol=1e-300)
