@@ -7,7 +7,7 @@ import html
 import io
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -60,6 +60,52 @@ def latex_text(label: str) -> str:
     return label.translate(_LATEX)
 
 
+def _df_text(df: float) -> str:
+    return f"{df:,.0f}" if df >= 100 else f"{df:.3g}"
+
+
+# How each column of an estimate table is printed, in the order of printing.
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "estimate": number,
+    "se": number,
+    "z": "{:.2f}".format,
+    "df": _df_text,
+    "pvalue": pvalue_text,
+    "lower": number,
+    "upper": number,
+    "fmi": "{:.3f}".format,
+}
+
+
+def column_titles(alpha: float, label: str, use_t: bool) -> dict[str, str]:
+    """Return the printed name of each column of an estimate table."""
+    ratio = "t" if use_t else "z"
+    titles = {"estimate": label, "se": "std err", "z": ratio, "pvalue": f"P>|{ratio}|"}
+    limits = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
+    return {name: name for name in _FORMATS} | titles | limits
+
+
+def estimate_section(
+    blocks: Iterable[tuple[str, pd.DataFrame]], alpha: float, label: str = "coef", title: str = ""
+) -> Section:
+    """Lay out estimate tables as one, each under its heading if that is not empty.
+
+    A column that no block has is left out. With a column `df`, the ratios are called t.
+    """
+    blocks = [(heading, table) for heading, table in blocks if len(table)]
+    names = [name for name in _FORMATS if any(name in table for _, table in blocks)]
+    titles = column_titles(alpha, label, "df" in names)
+    rows = [["", *(titles[name] for name in names)]] if blocks else []
+    for heading, table in blocks:
+        columns = [
+            map(_FORMATS[name], table[name]) if name in table else [""] * len(table)
+            for name in names
+        ]
+        rows += [[heading]] * bool(heading)
+        rows += map(list, zip(map(str, table.index), *columns))
+    return Section("table", rows, title)
+
+
 def estimate_header(alpha: float, label: str = "coef") -> list[str]:
     """Return the header for `estimate_rows`."""
     return ["", label, "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
@@ -67,18 +113,7 @@ def estimate_header(alpha: float, label: str = "coef") -> list[str]:
 
 def estimate_rows(table: pd.DataFrame) -> list[list[str]]:
     """Format the rows of an estimate table."""
-    return [
-        [
-            str(name),
-            number(value),
-            number(error),
-            f"{z:.2f}",
-            pvalue_text(p),
-            number(low),
-            number(high),
-        ]
-        for name, (value, error, z, p, low, high) in zip(table.index, table.to_numpy())
-    ]
+    return [*map(list, estimate_section([("", table.iloc[:, :6])], 0.05).rows[1:])]
 
 
 def _text_table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:

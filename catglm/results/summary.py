@@ -2,18 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from catglm.inference.hypotheses import wald
 from catglm.inference.hypotheses.intervals import summary_frame
 from catglm.inference.options import FitOptions
+from catglm.inference.parameters import Parameter
 from catglm.inference.protocol import has_criteria, likelihood_obstacle
-from catglm.inference.report import EscapedFrame, Report, Section, estimate_header, pvalue_text
+from catglm.inference.report import EscapedFrame, Report, Section, column_titles, pvalue_text
+
+HEADINGS = {
+    "intercept": "Intercepts",
+    "global": "Global effects",
+    "local": "Local effects",
+    "stereotype": "Stereotype effects",
+    "phi": "Stereotype scores",
+    "scale": "Scale effects (log)",
+    "shape": "Shape of the cdf",
+    "nest": "Nests",
+    "sd": "Standard deviations",
+    "corr": "Correlations",
+}
+MOST_INTERCEPTS = 30
+# A longer block of a summary shows only the first rows of each term.
+_MOST_ROWS = 300
+_ROWS_OF_A_WIDE_TERM = 10
+# A joint test of more slopes than this would cost more than the fit.
+_MOST_TESTED = 1000
 
 
-def _row_facts(fit: Any) -> list[list[str]]:
+def parameter_blocks(
+    parameters: Sequence[Parameter], table: pd.DataFrame, effects: Iterable[str] = HEADINGS
+) -> list[tuple[str, pd.DataFrame]]:
+    """Divide a table with a row for each parameter by effect, and shorten the long blocks."""
+    blocks, of_row = [], np.array([parameter.effect for parameter in parameters])
+    for effect in effects:
+        heading, at = HEADINGS[effect], np.flatnonzero(of_row == effect)
+        part, rest = table.iloc[at], f"of {len(at):,}; see summary_frame()"
+        if effect == "intercept" and len(at) > MOST_INTERCEPTS:
+            heading, part = f"{heading} (the first and last 3 {rest})", part.iloc[np.r_[:3, -3:0]]
+        elif len(at) > _MOST_ROWS:
+            terms = np.array([":".join(parameters[position].term) for position in at])
+            part = part.groupby(terms).head(_ROWS_OF_A_WIDE_TERM).head(_MOST_ROWS)
+            heading = f"{heading} ({len(part):,} {rest})"
+        blocks.append((heading, part))
+    return blocks
+
+
+def row_facts(fit: Any) -> list[list[str]]:
     provenance = fit.sample.provenance
     text = f"{fit.sample.totals.n_rows:,} used, {provenance.n_missing:,} dropped for missing values"
     if provenance.n_zero_weight:
@@ -27,10 +67,12 @@ def _row_facts(fit: Any) -> list[list[str]]:
 
 def _null_test(fit: Any) -> list[list[str]]:
     results = fit.results()
-    if not results.df_model:
+    if not results.df_model or wald.withheld(fit).any():
         return []
     if likelihood_obstacle(fit):
         slopes = [i for i, parameter in enumerate(fit.specification.parameters) if parameter.term]
+        if len(slopes) > _MOST_TESTED:
+            return []
         hypothesis = wald.selector(fit, slopes)
         statistic, df = wald.quadratic_form(
             hypothesis @ fit.estimate.params, wald.combination_root(fit, hypothesis)
@@ -45,6 +87,13 @@ def _null_test(fit: Any) -> list[list[str]]:
     if wald.is_hotelling(fit, df):
         test = f"Hotelling's T2 {statistic:.3f} on {df} and {fit.covariance.df:,} df"
     return [[f"{kind} test vs null", f"{test}, p-value {pvalue}"]]
+
+
+def describe_errors(fit: Any) -> str:
+    """Say where the standard errors come from."""
+    if wald.withheld(fit).all():
+        return "none: under this penalty they would not be valid"
+    return fit.options.variance.describe(fit.estimate, fit.covariance)
 
 
 def _fit_facts(fit: Any) -> list[list[str]]:
@@ -70,7 +119,7 @@ def _fit_facts(fit: Any) -> list[list[str]]:
     return [
         *facts,
         *_null_test(fit),
-        ["Standard errors", fit.options.variance.describe(estimate, fit.covariance)],
+        ["Standard errors", describe_errors(fit)],
         ["Converged", status],
     ]
 
@@ -90,8 +139,10 @@ def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
         It prints as text, displays as HTML, and has `as_latex()`, `as_csv()` and `tables`.
     """
     name = fit.specification.response.name
-    facts = [["Response", name], *fit.facts(), *_row_facts(fit), *_fit_facts(fit)]
+    facts = [["Response", name], *fit.facts(), *row_facts(fit), *_fit_facts(fit)]
     notes = [[finding.text] for finding in fit.findings()]
+    if fit.search_path is not None and "note" in fit.search_path.attrs:
+        notes.append([fit.search_path.attrs["note"]])
     sections = [Section("facts", facts), *fit.sections(alpha), Section("notes", notes, "Notes")]
     return Report(title or f"Categorical regression of {name}", sections)
 
@@ -99,8 +150,9 @@ def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
 def summary2(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
     """Return `summary`, with its `tables` as two DataFrames: the facts and the estimates."""
     report = summary(fit, alpha, title)
-    header = ["Coef.", "Std.Err.", "z", "P>|z|", *estimate_header(alpha)[-2:]]
-    estimates = summary_frame(fit, alpha).set_axis(header, axis=1)
+    estimates = summary_frame(fit, alpha)
+    titles = column_titles(alpha, "Coef.", "df" in estimates) | {"se": "Std.Err."}
+    estimates = estimates.rename(columns=titles)
     report.tables = [EscapedFrame(report.sections[0].rows), EscapedFrame(estimates)]
     return report
 

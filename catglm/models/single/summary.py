@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from catglm.inference.effects.coefficients import intercepts
 from catglm.inference.hypotheses.intervals import summary_frame
-from catglm.inference.report import estimate_header, estimate_rows
+from catglm.inference.hypotheses.wald import withheld
+from catglm.inference.parameters import SLOPES
+from catglm.inference.report import estimate_section
 from catglm.models.single import description
+from catglm.results.summary import MOST_INTERCEPTS, parameter_blocks
 
-_GROUPS = {
-    "intercept": "Intercepts",
-    "global": "Global effects",
-    "local": "Local effects",
-    "stereotype": "Stereotype effects",
-    "phi": "Stereotype scores",
-    "scale": "Scale effects (log)",
-    "shape": "Shape of the cdf",
-}
-_MOST_INTERCEPTS = 30
+_OWN_EFFECTS = ("intercept", *SLOPES, "phi", "scale", "shape")
 
 
 def model_facts(fit: Any) -> list[list[str]]:
@@ -38,24 +33,17 @@ def model_facts(fit: Any) -> list[list[str]]:
     ]
 
 
-def coefficient_rows(fit: Any, alpha: float) -> list[list[str]]:
+def coefficient_rows(fit: Any, alpha: float) -> Sequence[Sequence[str]]:
     """Tabulate the estimates, by effect."""
     table = summary_frame(fit, alpha)
-    effects = np.array([p.effect for p in fit.specification.parameters])
     table.loc[fit.estimate.at_limit, "estimate"] = np.inf
-    rows = [estimate_header(alpha)]
-    for effect, heading in _GROUPS.items():
-        part = table[effects == effect]
-        if effect == "intercept" and len(part) > _MOST_INTERCEPTS:
-            heading = f"{heading} (the first and last 3 of {len(part):,}; see summary_frame())"
-            part = part.iloc[[0, 1, 2, -3, -2, -1]]
-        rows += [[heading], *estimate_rows(part)] if len(part) else []
-    if (
-        0 < fit.likelihood.predictor.n_equations <= _MOST_INTERCEPTS
-        and fit.likelihood.predictor.constraint is not None
-    ):
-        rows += [["Implied intercepts"], *estimate_rows(intercepts(fit, alpha))]
-    return rows
+    blocks = parameter_blocks(fit.specification.parameters, table, _OWN_EFFECTS)
+    predictor = fit.likelihood.predictor
+    if 0 < predictor.n_equations <= MOST_INTERCEPTS and predictor.constraint is not None:
+        blocks.append(("Implied intercepts", intercepts(fit, alpha)))
+    if withheld(fit).all():
+        blocks = [(heading, part[["estimate"]]) for heading, part in blocks]
+    return estimate_section(blocks, alpha).rows
 
 
 def reading_notes(fit: Any, alpha: float) -> list[list[str]]:
