@@ -22,7 +22,9 @@ FEWEST_RESTARTS = 10
 RESTART_STEPS = 40
 # Enough precision to tell maxima apart; only the leaders are refined.
 ROUGH = 1e-3
+SKETCH_TOLERANCE = 1e-2
 RIVALS_REFINED = 3
+MOST_ROUNDS = 4
 
 # When to restart an objective that may have several maxima. A search has no use for the best
 # point of a separated candidate, which cannot win.
@@ -98,14 +100,14 @@ def needs_restarts(objective: Objective, first: Solution, restart: Restart) -> b
 def _rivals(objective: Objective, best: Solution, settings: Settings) -> list[Solution]:
     """Return the other maxima that are worth refining."""
     if (sketch := objective.sketch()) is None:
-        leaders = local_maxima(objective, best, settings)[:1]
-    else:
-        # On a sample, maxima closer than its sampling error cannot be ranked.
-        tol = 1e-2 * objective.n_rows / sketch.n_rows
-        loose = replace(settings, tol=tol, maxiter=PILOT_STEPS)
-        best = maximize(sketch, best.point.params, loose)
-        leaders = local_maxima(sketch, best, loose)[:RIVALS_REFINED]
-    return [leader for leader in leaders if leader is not best]
+        leader = local_maxima(objective, best, settings)[0]
+        return [] if leader is best else [leader]
+    loose = replace(settings, tol=SKETCH_TOLERANCE, maxiter=PILOT_STEPS)
+    own = maximize(sketch, best.point.params, loose)
+    rivals = [rival for rival in local_maxima(sketch, own, loose) if rival is not own]
+    # A sample finds the maxima, but its sampling error can put them in the wrong order.
+    rivals.sort(key=lambda rival: objective.evaluate(rival.point.params).value, reverse=True)
+    return rivals[:RIVALS_REFINED]
 
 
 def global_maximum(objective: Objective, settings: Settings, restart: Restart) -> Solution:
@@ -115,7 +117,12 @@ def global_maximum(objective: Objective, settings: Settings, restart: Restart) -
         best = max(filter(None, [best, first_climb(objective, settings)]), key=height)
     if not needs_restarts(objective, best, restart):
         return best
-    rivals = _rivals(objective, best, settings)
-    refined = (maximize(objective, rival.point.params, settings) for rival in rivals)
-    proper = (rival for rival in refined if not objective.is_spurious(rival.point.params))
-    return max([best, *proper], key=height)
+    # Columns can each have two maxima, so a better point is a new place to look from.
+    for _ in range(MOST_ROUNDS):
+        rivals = _rivals(objective, best, settings)
+        refined = (maximize(objective, rival.point.params, settings) for rival in rivals)
+        proper = (rival for rival in refined if not objective.is_spurious(rival.point.params))
+        previous, best = best, max([best, *proper], key=height)
+        if height(best) < height(previous) + ROUGH or not best.stationary:
+            break
+    return best
