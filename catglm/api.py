@@ -82,8 +82,14 @@ def catglm(
             By default nonrobust, or HC0 under sampling weights.
         cov_kwds : dict
             For "cluster": "groups" and optionally "strata", as column names or vectors.
-        penalty : "jeffreys"
-            Gives finite estimates under separation; Firth's method for logit models.
+        penalty : {"lasso", "ridge", "elasticnet", "group_lasso", "parallel", "jeffreys"}
+            All but the last shrink the slopes. Jeffreys' prior gives finite estimates under
+            separation; for logit models it is Firth's method.
+        alpha, l1_ratio, standardize, unpenalized
+            A shrinkage penalty's strength, the lasso's share of it, whether it applies to columns
+            of unit variance (the default), and the terms that it leaves alone.
+        cv, alpha_rule, seed
+            Without `alpha`: the number of folds (5), "min" or "1se", and the folds' seed.
         method : {"auto", "fisher", "newton"}
             Auto takes observed-information steps where they are safe, and scoring steps elsewhere.
         start_params, maxiter, tol

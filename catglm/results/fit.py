@@ -23,7 +23,7 @@ from catglm.saving.values import State, pick
 
 _ESTIMATE_KEYS = (
     "params loglike diverging ridge at_limit stationary iterations decrement n_binding"
-    " information penalty"
+    " information penalty effective_df"
 )
 
 
@@ -57,7 +57,8 @@ class BaseFit(ABC):
     @property
     def effective_df(self) -> float:
         """The number of parameters, or what a penalty leaves of it."""
-        return len(self.estimate.params)
+        df = self.estimate.effective_df
+        return len(self.estimate.params) if df is None else df
 
     @property
     @abstractmethod

@@ -143,6 +143,11 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
         return self._fit.options.variance.name
 
     @property
+    def effective_df(self) -> float:
+        """The number of parameters, or what a shrinkage penalty leaves of it."""
+        return self._fit.effective_df
+
+    @property
     def converged(self) -> bool:
         """Whether the estimates are at a maximum. A separated fit has none."""
         return self._fit.estimate.converged

@@ -52,6 +52,8 @@ class Estimate:
         Which information the covariance inverts.
     penalty : float
         What the penalty adds to `loglike`.
+    effective_df : float, optional
+        The df that a shrinkage penalty leaves.
     """
 
     params: Array
@@ -66,6 +68,7 @@ class Estimate:
     n_binding: int
     information: str
     penalty: float = 0.0
+    effective_df: float | None = None
 
     @property
     def converged(self) -> bool:

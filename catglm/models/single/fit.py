@@ -112,6 +112,11 @@ class SingleResults(CatGLMResults):
         """The category of each equation, and last the one that has none."""
         return self._fit.equations
 
+    @property
+    def alpha(self) -> float | None:
+        """The penalty's strength, as given or cross-validated; None without one."""
+        return self._fit.options.keywords().get("alpha")
+
     def student_df(self, alpha: float = 0.05, method: str = "wald") -> pd.Series:
         """Return the estimated degrees of freedom of `cdf="student"`, with an interval.
 
