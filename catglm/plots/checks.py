@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from catglm.inference.diagnostics.goodness import quantile_groups
+from catglm.inference.diagnostics.cells import quantile_groups
 from catglm.inference.hypotheses.wald import critical_value
 from catglm.inference.protocol import fit_of
 from catglm.plots import data

@@ -8,8 +8,14 @@ import numpy as np
 import pandas as pd
 
 from catglm.data.columns import as_series
-from catglm.inference.diagnostics.goodness import quantile_groups
-from catglm.inference.diagnostics.residuals import cells_of, surrogate_quantile, surrogate_residuals
+from catglm.inference.diagnostics.cells import (
+    Evidence,
+    category_bands,
+    group_sums,
+    quantile_groups,
+    rows_with_response,
+)
+from catglm.inference.diagnostics.residuals import surrogate_quantile, surrogate_residuals
 from catglm.inference.effects.prediction import rows_to_predict, warn_of_crossing
 from catglm.inference.effects.scenarios import describe_variable, fitted_population
 from catglm.inference.protocol import fit_of
@@ -102,18 +108,18 @@ def profile(fit: Any, name: str) -> pd.DataFrame:
 
 def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.DataFrame:
     """Return the mean `predicted` and the `observed` share of each `category`, in bins."""
-    cells = cells_of(
-        fit_of(fit),
-        fit_of(fit).sample.in_memory("This plot")
-        if new is None
-        else fit_of(fit).specification.observe(new),
+    inner = fit_of(fit)
+    evidence = Evidence.of(inner, rows_with_response(inner, new, None, "This plot"))
+    bands = category_bands(inner.sample.totals.counts, 10)
+    counts, values = evidence.by_row(
+        lambda c: np.array([group_sums(v, bands, bands[-1] + 1) for v in c[1:]])
     )
-    usable = ~np.isnan(warn_of_crossing(cells.probabilities)[0])
+    usable = ~np.isnan(warn_of_crossing(values)[0])
     parts = []
-    weights = cells.rows.unit_weights()[usable]
+    weights = counts.sum(axis=0)[usable]
     bins = bins or int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10))
     for category, observed, predicted in zip(
-        cells.rows.response.categories, cells.observed[:, usable], cells.probabilities[:, usable]
+        inner.specification.response.categories, counts[:, usable], values[:, usable]
     ):
         groups = quantile_groups(predicted, weights, bins)
         size = np.bincount(groups, weights)

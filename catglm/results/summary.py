@@ -54,6 +54,7 @@ def parameter_blocks(
 
 
 def row_facts(fit: Any) -> list[list[str]]:
+    """Say how many rows were used and dropped."""
     provenance = fit.sample.provenance
     text = f"{fit.sample.totals.n_rows:,} used, {provenance.n_missing:,} dropped for missing values"
     if provenance.n_zero_weight:

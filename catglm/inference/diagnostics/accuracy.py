@@ -8,55 +8,98 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from catglm.inference.diagnostics.residuals import Cells, cells_of
+from catglm import limits
+from catglm.core import Array
+from catglm.data.sample import Observations
+from catglm.inference.diagnostics.cells import Cells, Evidence, rows_with_response
 from catglm.inference.effects.prediction import category_index, warn_of_crossing
 from catglm.inference.protocol import Fit
 
 
-def _cells(fit: Fit, new: Any, offset: Any) -> Cells:
-    rows = (
-        fit.sample.in_memory("Scoring the fitted rows")
-        if new is None
-        else fit.specification.observe(new, offset)
+def somers_d(predictions: Array, codes: Array, weights: Array) -> float:
+    """Return concordant less discordant pairs, as a share of the pairs whose codes differ.
+
+    Two codes first differ at one binary digit, so a sort for each digit counts every pair once.
+    """
+    if np.isnan(predictions).any():
+        return np.nan
+    ranks = np.unique(predictions.round(10), return_inverse=True)[1]
+    surplus = pairs = 0.0
+    for digit in range(int(codes.max()).bit_length()):
+        prefix, upper = codes.astype(np.int64) >> (digit + 1), (codes >> digit) & 1
+        keys, cell = np.unique(prefix * len(ranks) + ranks, return_inverse=True)
+        low, high = (np.bincount(cell, weights * side) for side in (1 - upper, upper))
+        group = keys // len(ranks)
+        group_low = np.bincount(group, low)
+        below = np.cumsum(low) - low - (np.cumsum(group_low) - group_low)[group]
+        surplus += high @ (2 * below + low - group_low[group])
+        pairs += high @ group_low[group]
+    return surplus / pairs if pairs else np.nan
+
+
+def _row_scores(cells: Cells) -> Array:
+    """Return each row's mean position, then its totals of the four scores."""
+    _, observed, values = cells
+    weights = cells.weights
+    below, seen = np.cumsum(values, axis=0), np.cumsum(observed, axis=0)
+
+    def squared_error(predicted: Array, counts: Array) -> Array:
+        cross = np.einsum("jn,jn->n", predicted, weights * predicted - 2 * counts)
+        return cross + counts.sum(axis=0)
+
+    return np.array(
+        [
+            np.linspace(0, 1, len(values)) @ values,
+            -special.xlogy(observed, values).sum(axis=0),
+            squared_error(values, observed),
+            observed[values.argmax(axis=0), np.arange(len(weights))] + 0 * values[0],
+            squared_error(below, seen) / (len(values) - 1),
+        ]
     )
-    cells = cells_of(fit, rows)
-    warn_of_crossing(cells.probabilities)
-    return cells
+
+
+def scores_of(evidence: Evidence, codes: Array) -> dict[str, float]:
+    """Score predictions. `codes` rank the responses, which the model's categories may tie."""
+    weights = evidence.observations.unit_weights()
+    positions, *totals = evidence.by_row(_row_scores)
+    names = ["log_score", "brier_score", "accuracy", "ranked_probability_score"]
+    scores = {name: total.sum() / weights.sum() for name, total in zip(names, totals)}
+    warn_of_crossing(positions)
+    response = evidence.specification.response
+    if not response.has_order:
+        del scores["ranked_probability_score"]
+    if response.has_order or len(response.categories) == 2:
+        scores["somers_d"] = somers_d(positions[evidence.row_of], codes, weights)
+    return scores
+
+
+def total_log_score(fit: Fit, rows: Observations) -> float:
+    """Return the weighted sum of -log p on rows, which may hold values that the fit never saw."""
+    own = Evidence.of(fit, rows).by_observation(lambda values, observed: values[observed])
+    return float(-special.xlogy(rows.unit_weights(), own).sum())
 
 
 def prediction_scores(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Series:
-    """Score the predictions. Lower is better, except for accuracy.
+    """Score the predictions. Lower is better, except for accuracy and Somers' D.
 
     Parameters
     ----------
     new : DataFrame, optional
         Data with the response; by default the fitted rows. Incomplete rows are left out. If the
-        fit's weights were a column and `new` has it, the means are weighted.
+        fit's weights were a column and `new` has it, the means are weighted. A continuous
+        response may have values that the fit never saw: each is scored as the nearest that it did.
     offset
         As for `predict`.
 
     Returns
     -------
     Series
-        `log_score` (the mean of -log p), `brier_score`, `accuracy`, and for ordered categories
-        `ranked_probability_score` (divided by J - 1, so between 0 and 1).
+        `log_score` (the mean of -log p), `brier_score` and `accuracy`. Ordered categories add
+        `ranked_probability_score` (divided by J - 1, so between 0 and 1) and `somers_d`, the rank
+        correlation Dxy of the predictions with the response. The c index is (1 + Dxy) / 2.
     """
-    _, observed, values = cells = _cells(fit, new, offset)
-    weights, total = observed.sum(axis=0), observed.sum()
-    scores = {
-        "log_score": -special.xlogy(observed, values).sum(),
-        "brier_score": (weights * values**2 + observed * (1 - 2 * values)).sum(),
-        "accuracy": (
-            observed[values.argmax(axis=0), np.arange(len(weights))].sum() + 0 * values.sum()
-        ),
-    }
-    if cells.rows.response.has_order:
-        below = np.cumsum(values, axis=0)
-        seen = np.cumsum(observed, axis=0)
-        scores["ranked_probability_score"] = (weights * below**2 + seen * (1 - 2 * below)).sum() / (
-            len(values) - 1
-        )
-    return pd.Series(scores) / total
+    rows = rows_with_response(fit, new, offset, "Scoring the fitted rows")
+    return pd.Series(scores_of(Evidence.of(fit, rows), rows.codes))
 
 
 def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.DataFrame:
@@ -71,12 +114,18 @@ def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Data
     -------
     DataFrame
     """
-    rows, observed, values = _cells(fit, new, offset)
-    labels = category_index(rows.response)
-    predicted = values.argmax(axis=0)
-    counts = np.array(
-        [np.bincount(predicted, row * ~np.isnan(values[0]), len(labels)) for row in observed]
-    )
+    labels = category_index(fit.specification.response)
+    if len(labels) > limits.CATEGORIES_LINEAR:
+        raise ValueError(
+            f"A confusion table allows {limits.CATEGORIES_LINEAR:,} categories, and this response"
+            f" has {len(labels):,}. Use prediction_scores()."
+        )
+    evidence = Evidence.of(fit, rows_with_response(fit, new, offset, "Scoring the fitted rows"))
+    likeliest = evidence.by_row(lambda c: c.probabilities.argmax(axis=0) + 0 * c.probabilities[0])
+    predicted = warn_of_crossing(likeliest)[evidence.row_of]
+    rows, kept = evidence.observations, ~np.isnan(predicted)
+    counts = np.zeros((len(labels), len(labels)))
+    np.add.at(counts, (rows.codes[kept], predicted[kept].astype(int)), rows.unit_weights()[kept])
     return pd.DataFrame(
         counts if (counts % 1).any() else counts.astype(int),
         labels.rename("observed"),

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg, special
 
 from catglm.core import Array
 from catglm.data.sample import Observations
-from catglm.inference.diagnostics.residuals import Cells, cells_of, deviances, pearson_residuals
-from catglm.inference.effects.scenarios import Population, average
+from catglm.inference.diagnostics.cells import (
+    Cells,
+    Evidence,
+    category_bands,
+    each_block,
+    group_sums,
+    quantile_groups,
+)
 from catglm.inference.hypotheses.wald import chi2_pvalue
 from catglm.inference.protocol import Fit, is_penalized, likelihood_obstacle, require_maximum
 from catglm.messages import check_count
@@ -18,90 +27,145 @@ from catglm.messages import check_count
 _GROUP = "(fit group)"
 # Cochran's rule: the chi-squared approximation needs most expected counts to be this large.
 _ENOUGH = 5
+# The binned test merges the categories into this many bands, if there are more.
+_MOST_BANDS = 10
+# Directions that the fit has all but used up carry rounding and second-order error only.
+_LEAST_VARIANCE = 1e-2
+# How far a statistic's mean (in standard deviations) and variance (as a share) may be from the
+# chi-squared's. At either limit a 5% test rejects about 8% of true models.
+_MEAN_TOLERANCE = 0.25
+_VARIANCE_TOLERANCE = 0.4
+# Past this expected count a cell adds what the chi-squared says; below it, counts stay under 64.
+_LARGE_CELL, _LARGEST_COUNT = 25, 64
 
 
-def saturated_comparison(fit: Fit) -> tuple[float, float, int, float]:
-    """Return the deviance, Pearson's statistic, their df, and the mean expected count in a cell.
+class Saturated(NamedTuple):
+    """A model against the saturated one, on the `patterns` of rows and their cells."""
 
-    The cells are the rows of grouped counts, or else the distinct covariate patterns.
-    """
-    observations = fit.sample.in_memory("Goodness of fit")
-    specification = fit.specification
-    cells = cells_of(fit, observations)
-    if observations.grouped:
-        observed, expected = cells.observed, cells.expected
-    else:
-        observed, expected = cells.totals(
-            cells.rows.table.group_numbers([*specification.variables, *specification.other_columns])
+    deviance: float
+    pearson: float
+    patterns: Evidence
+
+
+def _require_independent_rows(fit: Fit, observations: Observations, what: str) -> None:
+    if fit.specification.units(observations.table) is not None:
+        raise ValueError(
+            f"{what} treats the rows as independent, and here they share random effects. Compare"
+            " the data with simulate(), or look at observed_expected()."
         )
-    df = int((expected > 0).sum()) - expected.shape[1] - len(fit.estimate.params)
-    return (
-        float(deviances(observed, expected).sum()),
-        float((pearson_residuals(observed, expected) ** 2).sum()),
-        df,
-        float(expected.mean()),
-    )
 
 
-def quantile_groups(values: Array, weights: Array, count: int) -> Array:
-    """Number groups of about equal weight, in order of `values`, keeping ties together."""
-    _, tie = np.unique(values.round(12), return_inverse=True)
-    shares = np.bincount(tie, weights) / weights.sum()
-    return np.unique(((np.cumsum(shares) - shares / 2) * count).astype(int), return_inverse=True)[
-        1
-    ][tie]
+def _by_pattern(fit: Fit, rows: Observations) -> Observations:
+    """Turn observations into grouped counts, with a row for each covariate pattern."""
+    if rows.grouped:
+        return rows
+    specification, count = fit.specification, len(rows.response.categories)
+    patterns = rows.table.group_numbers([*specification.variables, *specification.other_columns])
+    keys = patterns.astype(np.int64) * count + rows.codes
+    keys, first, cell = np.unique(keys, return_index=True, return_inverse=True)
+    weights = np.bincount(cell, rows.unit_weights())
+    return replace(rows.take(first), weights=weights, positions=keys // count, grouped=True)
 
 
-def _influence(fit: Fit, n_groups: int, correction: Array, block: Observations) -> Array:
+def saturated_comparison(fit: Fit) -> Saturated:
+    """Compare the model with the saturated one, over grouped rows or covariate patterns."""
+    observations = fit.sample.in_memory("Goodness of fit")
+    _require_independent_rows(fit, observations, "The comparison with a saturated model")
+    patterns = Evidence.of(fit, _by_pattern(fit, observations))
+    observed = patterns.observations.unit_weights()
+    totals = np.bincount(patterns.row_of, observed)[patterns.row_of]
+    expected = totals * patterns.by_observation(lambda values, own: values[own])
+    # The cells without observations add nothing to either sum, written this way.
+    deviance = 2 * special.rel_entr(observed, expected).sum()
+    pearson = (observed * (observed / expected - 1)).sum()
+    return Saturated(max(float(deviance), 0.0), max(float(pearson), 0.0), patterns)
+
+
+def _departures(cells: Cells) -> Array:
+    """Return the df, the deviance's mean less them, and Pearson's variance less twice them."""
+    totals, expected = cells.weights, cells.expected
+    possible = (expected > 0).sum(axis=0)
+    # Haldane's variance, and the exact mean over each cell's binomial distribution.
+    extra = (1 / expected[expected > 0]).sum() - ((possible**2 + 2 * possible - 2) / totals).sum()
+    small = (expected > 0) & (expected < _LARGE_CELL) & (cells.probabilities < 1)
+    p, mean, size = cells.probabilities[small], expected[small], totals[np.nonzero(small)[1]]
+    bias = -(1 - p).sum()
+    for count in range(1, min(int(size.max(initial=0)), _LARGEST_COUNT) + 1):
+        log_chance = special.xlogy(count, p) + special.xlog1py(size - count, -p)
+        chance = special.binom(size, count) * np.exp(log_chance)
+        bias += 2 * special.rel_entr(count, mean) @ np.where(size >= count, chance, 0.0)
+    return np.array([(possible - 1).sum(), bias, extra])
+
+
+def _repeats(fit: Fit, rows: Observations) -> bool:
+    """Tell whether covariate patterns repeat enough to be treated as grouped counts."""
+    n_cells = len(_by_pattern(fit, rows).first_of_each_row) * len(rows.response.categories)
+    return fit.sample.nobs >= _ENOUGH * n_cells
+
+
+def _saturated_tests(fit: Fit) -> dict[str, tuple[float, float, bool]]:
+    """Return each statistic, its df, and whether the chi-squared distribution holds for it."""
+    deviance, pearson, patterns = saturated_comparison(fit)
+    df, bias, extra = sum(patterns.map(_departures))
+    df = int(df) - len(fit.estimate.params)
+    return {
+        "deviance": (deviance, df, bias**2 <= _MEAN_TOLERANCE**2 * 2 * df),
+        "pearson": (pearson, df, abs(extra) <= _VARIANCE_TOLERANCE * 2 * df),
+    }
+
+
+def _banded(values: Array, bands: Array) -> Array:
+    return group_sums(values, bands, bands[-1] + 1)
+
+
+def _influence(fit: Fit, bands: Array, correction: Array, block: Observations) -> Array:
     """Return each observation's part in the cells' O - E, allowing for the estimation."""
-    specification = fit.specification
-    params = fit.estimate.params
-    rows = np.arange(len(block))
-    misses = -specification.probabilities(params, block.table)
-    misses[block.codes, rows] += 1
-    spread = np.zeros((n_groups, *misses.shape))
+    specification, params, rows = fit.specification, fit.estimate.params, np.arange(len(block))
+    misses = -_banded(specification.probabilities(params, block.table), bands)
+    misses[bands[block.codes], rows] += 1
+    spread = np.zeros((len(correction) // len(misses), *misses.shape))
     spread[np.asarray(block.table.columns[_GROUP]), :, rows] = misses.T
     return spread.reshape(-1, len(block)) - correction @ specification.row_scores(params, block)
 
 
-def _binned_test(
-    fit: Fit, observations: Observations, cells: Cells, count: int
-) -> tuple[float, float]:
+def _gradient(evidence: Evidence, rows: Array, weights: Array, bands: Array) -> Array:
+    """Return the gradient of some rows' expected count in each band."""
+    specification, params = evidence.specification, evidence.params
+
+    def on_block(at: slice) -> Array:
+        expansion = specification.expand(params, evidence.table.take(rows[at]))
+        return _banded(expansion.total(weights[rows[at]], len(params)), bands).toarray()[:, 1:]
+
+    return np.asarray(sum(each_block(on_block, specification, len(rows))))
+
+
+def _binned_test(fit: Fit, observations: Observations, most_groups: int) -> tuple[float, float]:
     """Test O - E within groups of the prediction, with its exact asymptotic covariance."""
-    response = observations.response
-    weights = cells.rows.unit_weights()
-    ranking = (
-        np.arange(len(response.categories)) @ cells.probabilities
-        if response.has_order
-        else cells.probabilities[-1]
-    )
+    evidence, weights = Evidence.of(fit, observations), observations.by_row().unit_weights()
+    bands = category_bands(observations.totals.counts, _MOST_BANDS)
+    values = evidence.by_row(lambda cells: _banded(cells.probabilities, bands))
+    size = len(values)
+    ranking = np.arange(size) @ values if observations.response.has_order else values[-1]
+    count = int(np.clip(fit.sample.nobs // (_ENOUGH * size), 2, most_groups))
     groups = quantile_groups(ranking, weights, count)
-    observed, expected = (part.T.ravel() for part in cells.totals(groups))
     members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
-    gradient = np.concatenate(
-        [
-            average(fit, Population(cells.rows.table.take(rows), weights[rows]))[:, 1:]
-            for rows in members
-        ]
-    )
-    root = fit.refit(maxiter=0, information="expected").estimate.covariance.root
-    explained = gradient @ root
-    variance = np.diag(expected) - explained @ explained.T
-    size = len(response.categories)
-    for group, rows in enumerate(members):
-        own = slice(group * size, (group + 1) * size)
-        values = cells.probabilities[:, rows]
-        variance[own, own] -= (values * weights[rows]) @ values.T
+    expected = group_sums((values * weights).T, groups, len(members)).ravel()
+    cell = groups[evidence.row_of] * size + bands[observations.codes]
+    observed = np.bincount(cell, observations.unit_weights(), len(expected))
+    gradient = np.concatenate([_gradient(evidence, rows, weights, bands) for rows in members])
+    inverse = fit.refit(maxiter=0, information="expected").estimate.covariance
+    correction = np.array([inverse.times(row) for row in gradient])
+    within = (values[:, rows] * weights[rows] @ values[:, rows].T for rows in members)
+    variance = np.diag(expected) - linalg.block_diag(*within) - correction @ gradient.T
     scale = np.sqrt(np.maximum(expected, 1e-8))
     sizes, directions = np.linalg.eigh(variance / scale / scale[:, None])
-    # Directions that the fit has all but used up carry rounding and second-order error only.
-    kept = sizes > 1e-2 * max(sizes[-1], 1e-2)
+    kept = sizes > _LEAST_VARIANCE * max(sizes[-1], _LEAST_VARIANCE)
     whiten = (directions[:, kept] / np.sqrt(sizes[kept])).T / scale
     statistic = float(((whiten @ (observed - expected)) ** 2).sum())
     if not fit.options.variance.robust or not kept.any():
         return statistic, int(kept.sum())
-    grouped = observations.assign({_GROUP: groups[observations.row_numbers()]})
-    influence = partial(_influence, fit, len(members), explained @ root.T)
+    grouped = observations.assign({_GROUP: groups[evidence.row_of]})
+    influence = partial(_influence, fit, bands, correction)
     robust, df = fit.options.variance.of_total(grouped, influence, len(expected))
     return _rao_scott(statistic, whiten @ robust @ whiten.T, min(df, fit.sample.nobs))
 
@@ -131,8 +195,10 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
     DataFrame
         `statistic`, `df` and `pvalue`. Rows "deviance" and "pearson" compare the model with a
         saturated one, and appear when the data are grouped, or when covariate patterns repeat
-        enough. Row "binned" suits ungrouped data: like Hosmer and Lemeshow's test it groups the
-        rows by their prediction, but it uses the covariance of the counts, so its df are right.
+        enough. Each has a p-value only if the counts are large enough for its chi-squared
+        distribution to hold. Row "binned" suits any data: like Hosmer and Lemeshow's test it groups
+        the rows by their prediction, but it uses the covariance of the counts, so its df are
+        right. It merges more than 10 categories into 10 bands.
         Under robust errors it has Rao and Scott's second-order correction, and fractional df.
     """
     check_count("groups", groups, 2)
@@ -142,19 +208,19 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
         )
     require_maximum(fit, "A goodness-of-fit test")
     observations = fit.sample.in_memory("Goodness of fit")
-    tests: dict[str, tuple[float, float]] = {}
-    deviance, pearson, df, typical = saturated_comparison(fit)
-    if not likelihood_obstacle(fit) and (observations.grouped or typical >= _ENOUGH):
-        tests = {"deviance": (deviance, df), "pearson": (pearson, df)}
-    count = int(
-        np.clip(fit.sample.nobs // (_ENOUGH * len(observations.response.categories)), 2, groups)
+    _require_independent_rows(fit, observations, "A goodness-of-fit test")
+    tests = {}
+    if not likelihood_obstacle(fit) and (observations.grouped or _repeats(fit, observations)):
+        tests = _saturated_tests(fit)
+    tests["binned"] = (*_binned_test(fit, observations, groups), True)
+    table = pd.DataFrame(tests.values(), list(tests), ["statistic", "df", "valid"])
+    valid = table.pop("valid")
+    table["pvalue"] = pd.Series(
+        map(chi2_pvalue, table["statistic"], table["df"]), table.index
+    ).where(valid)
+    notes = np.select(
+        [table["df"] <= 0, ~valid],
+        ["the model is saturated for these cells", "the counts are too small for a p-value"],
+        "",
     )
-    tests["binned"] = _binned_test(fit, observations, cells_of(fit, observations), count)
-    table = pd.DataFrame(
-        [(*test, chi2_pvalue(*test)) for test in tests.values()],
-        list(tests),
-        ["statistic", "df", "pvalue"],
-    )
-    if (table["df"] <= 0).any():
-        table["note"] = np.where(table["df"] > 0, "", "the model is saturated for these cells")
-    return table
+    return table.assign(note=notes) if any(notes) else table

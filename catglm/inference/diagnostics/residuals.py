@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,39 +13,11 @@ from scipy import special
 from catglm.core import Array
 from catglm.data.columns import as_coded, as_series
 from catglm.data.sample import Observations
-from catglm.inference.effects.prediction import category_index, probabilities
+from catglm.inference.diagnostics.cells import Cells, Evidence
+from catglm.inference.effects.prediction import category_index
 from catglm.inference.protocol import Fit
 from catglm.inference.randomness import stream
 from catglm.messages import check_choice
-
-
-class Cells(NamedTuple):
-    """Observed counts and fitted probabilities, each (J, n), for each input row."""
-
-    rows: Observations
-    observed: Array
-    probabilities: Array
-
-    @property
-    def expected(self) -> Array:
-        """The expected counts."""
-        return self.probabilities * self.rows.unit_weights()
-
-    def totals(self, groups: Array) -> tuple[Array, Array]:
-        """Sum the observed and the expected counts within numbered groups."""
-        observed, expected = (
-            np.array([np.bincount(groups, row) for row in part])
-            for part in (self.observed, self.expected)
-        )
-        return observed, expected
-
-
-def cells_of(fit: Fit, observations: Observations) -> Cells:
-    """Put what was observed beside what the fit predicts."""
-    rows = observations.by_row()
-    observed = np.zeros((len(observations.response.categories), len(rows)))
-    observed[observations.codes, observations.row_numbers()] = observations.unit_weights()
-    return Cells(rows, observed, probabilities(fit.specification, fit.estimate.params, rows.table))
 
 
 def pearson_residuals(observed: Array, expected: Array) -> Array:
@@ -58,6 +31,12 @@ def deviances(observed: Array, expected: Array) -> Array:
     return np.maximum(2 * special.rel_entr(observed, expected).sum(axis=0), 0.0)
 
 
+def _deviance_residuals(cells: Cells) -> Array:
+    observed, expected = cells.observed, cells.expected
+    misses = np.arange(len(observed)) @ (observed - expected)
+    return np.copysign(np.sqrt(deviances(observed, expected)), misses)
+
+
 def surrogate_quantile(fit: Fit) -> Callable[[Array], Array]:
     """Return the quantile function that surrogate residuals follow if the model is right."""
     first, *others = fit.components.values()
@@ -67,12 +46,10 @@ def surrogate_quantile(fit: Fit) -> Callable[[Array], Array]:
 
 def surrogate_residuals(fit: Fit, observations: Observations, seed: Any) -> pd.Series:
     """Draw one residual for each observation."""
-    values = probabilities(fit.specification, fit.estimate.params, observations.table)
-    own = (observations.codes, np.arange(len(observations)))
-    position = (
-        np.cumsum(values, axis=0)[own]
-        - stream(seed, "residuals").random(len(observations)) * values[own]
+    top, height = Evidence.of(fit, replace(observations, grouped=False)).by_observation(
+        lambda values, own: np.array([np.cumsum(values, axis=0)[own], values[own]])
     )
+    position = top - stream(seed, "residuals").random(len(observations)) * height
     position = position.clip(1e-300, 1 - 1e-16)
     return pd.Series(surrogate_quantile(fit)(position), observations.index, name="surrogate")
 
@@ -102,19 +79,19 @@ def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame
             counts = np.ceil(observations.unit_weights()).astype(int)
             observations = observations.take(np.repeat(np.arange(len(counts)), counts))
         return surrogate_residuals(fit, observations, seed)
-    cells = cells_of(fit, observations)
+    evidence, index = Evidence.of(fit, observations), observations.by_row().index
     response = observations.response
     if kind == "deviance":
-        misses = np.arange(len(response.categories)) @ (cells.observed - cells.expected)
-        signs = np.copysign(1.0, misses) if response.has_order else 1.0
-        return pd.Series(
-            signs * np.sqrt(deviances(cells.observed, cells.expected)), cells.rows.index, name=kind
+        values = evidence.by_row(_deviance_residuals)
+        return pd.Series(values if response.has_order else np.abs(values), index, name=kind)
+    values = evidence.by_row(
+        lambda cells: (
+            pearson_residuals(cells.observed, cells.expected)
+            if kind == "pearson"
+            else cells.observed / cells.weights - cells.probabilities
         )
-    if kind == "pearson":
-        values = pearson_residuals(cells.observed, cells.expected)
-    else:
-        values = cells.observed / cells.rows.unit_weights() - cells.probabilities
-    return pd.DataFrame(values.T, cells.rows.index, category_index(response))
+    )
+    return pd.DataFrame(values.T, index, category_index(response), copy=False)
 
 
 def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
@@ -131,16 +108,15 @@ def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
         `observed`, `expected` and the Pearson `residual`, by group and category.
     """
     observations = fit.sample.in_memory("observed_expected")
-    cells = cells_of(fit, observations)
     index: pd.Index = category_index(observations.response).rename("category")
-    groups = np.zeros(len(cells.rows), np.intp)
+    groups = np.zeros(len(observations.first_of_each_row), np.intp)
     if by is not None:
         column = as_coded(observations.column("by", by))[observations.first_of_each_row]
         groups, labels = pd.factorize(as_series(column), sort=True)
         index = pd.MultiIndex.from_product(
             [labels, index], names=[by if isinstance(by, str) else "group", "category"]
         )
-    observed, expected = (part.T.ravel() for part in cells.totals(groups))
+    observed, expected = (part.ravel() for part in Evidence.of(fit, observations).totals(groups))
     return pd.DataFrame(
         {
             "observed": observed,

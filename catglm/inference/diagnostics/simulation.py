@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from catglm.core import Array
+from catglm.inference.diagnostics.cells import each_block
 from catglm.inference.effects.prediction import (
     category_index,
     probabilities,
@@ -18,10 +20,16 @@ from catglm.inference.randomness import stream
 from catglm.messages import check_count
 
 
+def _inverted(values: Array, uniforms: Array) -> Array:
+    """Turn uniform numbers (draws, n) into categories, given pi (J, n); NaN where that is."""
+    below = np.cumsum(values[:-1], axis=0)
+    return np.array([(below < uniform).sum(axis=0) for uniform in uniforms]) + 0 * values[0]
+
+
 def simulate(
     fit: Fit, new: Any = None, *, draws: int = 1, seed: Any = 0, offset: Any = None
 ) -> pd.DataFrame:
-    """Draw responses from the fitted probabilities.
+    """Draw responses from the fitted probabilities, and any random effects anew for each draw.
 
     Parameters
     ----------
@@ -41,28 +49,34 @@ def simulate(
     """
     check_count("draws", draws, 1)
     rows = rows_to_predict(fit, new, offset)
-    rng = stream(seed, "simulate")
-    response = fit.specification.response
-    values = rows.spread(
-        warn_of_crossing(probabilities(fit.specification, fit.estimate.params, rows.table))
-    )
+    rng, response = stream(seed, "simulate"), fit.specification.response
+    specification, params, table = fit.specification, fit.estimate.params, rows.table
+    shared = specification.units(table) is not None
+
+    def redrawn() -> Array:
+        if shared:
+            return specification.drawn(params, table, rng)
+        return probabilities(specification, params, table)
+
     if new is None and response.kind == "counts":
         totals = fit.sample.in_memory("simulate").by_row().unit_weights().round().astype(int)
         counts = (
-            pd.DataFrame(
-                rng.multinomial(totals, (values / values.sum(axis=0)).T),
-                rows.index,
-                category_index(response),
-            )
-            for _ in range(draws)
+            rng.multinomial(totals, (values / values.sum(axis=0)).T)
+            for values in (redrawn() for _ in range(draws))
         )
-        return pd.concat(dict(enumerate(counts)), axis=1)
-    below = np.cumsum(values, axis=0)[:-1]
+        frames = (pd.DataFrame(part, rows.index, category_index(response)) for part in counts)
+        return pd.concat(dict(enumerate(frames)), axis=1)
+    uniforms = rng.random((draws, len(table)))
+
+    def on_block(at: slice) -> Array:
+        return _inverted(specification.probabilities(params, table.take(at)), uniforms[:, at])
+
+    if shared:
+        codes = np.vstack([_inverted(redrawn(), uniform[None]) for uniform in uniforms])
+    else:
+        codes = np.hstack(list(each_block(on_block, specification, len(table))))
+    codes = np.nan_to_num(rows.spread(warn_of_crossing(codes)), nan=-1).astype(np.intp)
     dtype = pd.CategoricalDtype(category_index(response), response.has_order)
-    codes = (
-        np.where(np.isnan(values[0]), -1, (below < rng.random(len(rows.index))).sum(axis=0))
-        for _ in range(draws)
-    )
     return pd.DataFrame(
         {draw: pd.Categorical.from_codes(part, dtype=dtype) for draw, part in enumerate(codes)},
         rows.index,

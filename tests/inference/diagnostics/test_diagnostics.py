@@ -39,7 +39,9 @@ def test_the_ranked_probability_score(t):
             "brier_score": 0.375,
             "accuracy": 1,
             "ranked_probability_score": (1 / 4 + 1 / 16) / 2,
-        }
+            "somers_d": np.nan,
+        },
+        nan_ok=True,
     )
 
 
