@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from catglm.core import Array
 
 # Eigenvalues of a matrix with unit diagonal are rounding error below this.
-_EIGENVALUE_FLOOR = 1e-14
+EIGENVALUE_FLOOR = 1e-14
+# This much information about a parameter leaves it no variance.
+_RIGID = 1e20
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +68,52 @@ class Covariance:
         return self.factor if self.diagonal is None else self.project(np.eye(len(self.factor)))
 
 
-def _scaled_eigen(matrix: Array, reference: Array) -> tuple[Array, Array]:
-    """Return eigenvalues that no change of units alters, and directions in the matrix's units."""
-    size = np.abs(reference)
-    scale = np.sqrt(np.maximum(size, max(1e-30 * size.max(initial=0.0), 1e-100)))
-    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
-    return values, vectors / scale[:, None]
+class Information(Protocol):
+    """A symmetric matrix of second derivatives, in whatever form is cheapest to solve."""
+
+    def dense(self) -> Array:
+        """Form the whole matrix."""
+
+    def finite(self) -> bool:
+        """Tell whether every entry is a number."""
+
+    def damped(self, amount: float | Array) -> Information:
+        """Add to the diagonal: one amount, or one for each parameter."""
+
+    def inverse(self) -> Covariance | None:
+        """Invert the matrix, or return None unless it is safely positive definite."""
+
+    def forced_inverse(self) -> Covariance:
+        """Invert a positive definite matrix that is near this one, so that steps go uphill."""
+
+    def null_space(self, tolerance: float) -> Array | sparse.sparray:
+        """Return directions (k, r) that span the null space of a positive semidefinite matrix.
+
+        `tolerance` bounds the pivots that count as 0, once large diagonal entries are scaled to 1.
+        """
+
+
+def unit_scale(diagonal: Array) -> Array:
+    """Return the units in which a matrix has ones on its diagonal, as far as it has any."""
+    size = np.abs(diagonal)
+    return np.sqrt(np.maximum(size, max(1e-30 * size.max(initial=0.0), 1e-100)))
+
+
+def damped_inverse(information: Information, units: float | Array = 1.0) -> Covariance:
+    """Invert after enlarging the diagonal by as many `units` as it takes."""
+    for amount in 10.0 ** np.arange(-12, 200):
+        if (inverse := information.damped(amount * units).inverse()) is not None:
+            return inverse
+    raise FloatingPointError("The information matrix is not finite.")
+
+
+def held_fixed(information: Information, directions: Array) -> Information:
+    """Hold one parameter fixed for each of some flat directions (k, r).
+
+    That leaves the variance of every combination that they do not move.
+    """
+    pivots = np.argsort(linalg.lu(directions, p_indices=True)[0])[: directions.shape[1]]
+    return information.damped(_RIGID * np.isin(np.arange(len(directions)), pivots))
 
 
 class DenseInformation(NamedTuple):
@@ -86,7 +129,7 @@ class DenseInformation(NamedTuple):
         """Tell whether every entry is a number."""
         return bool(np.isfinite(self.matrix.sum()))
 
-    def damped(self, amount: float) -> DenseInformation:
+    def damped(self, amount: float | Array) -> DenseInformation:
         """Add to the diagonal."""
         return DenseInformation(self.matrix + amount * np.eye(len(self.matrix)))
 
@@ -95,14 +138,28 @@ class DenseInformation(NamedTuple):
         if not len(self.matrix):
             return Covariance(self.matrix)
         upper, failed = lapack.dpotrf(self.matrix)
-        if failed or not (upper.diagonal() ** 2 > _EIGENVALUE_FLOOR * self.matrix.diagonal()).all():
+        if failed or not (upper.diagonal() ** 2 > EIGENVALUE_FLOOR * self.matrix.diagonal()).all():
             return None
         return Covariance(lapack.dtrtri(upper)[0])
 
     def forced_inverse(self) -> Covariance:
         """Invert after making every eigenvalue positive, so that steps go uphill."""
-        values, vectors = _scaled_eigen(self.matrix, self.matrix.diagonal())
-        return Covariance(vectors / np.sqrt(np.maximum(np.abs(values), _EIGENVALUE_FLOOR)))
+        scale = unit_scale(self.matrix.diagonal())[:, None]
+        values, vectors = np.linalg.eigh(self.matrix / scale / scale.T)
+        return Covariance(vectors / scale / np.sqrt(np.maximum(np.abs(values), EIGENVALUE_FLOOR)))
+
+    def null_space(self, tolerance: float) -> Array:
+        """Return directions (k, r) that span the null space, by a pivoted Cholesky factor."""
+        scale = np.sqrt(np.maximum(self.matrix.diagonal(), 1.0))
+        matrix = self.matrix / scale / scale[:, None]
+        null = np.eye(len(matrix))
+        if matrix.diagonal().max(initial=0.0) > tolerance:
+            upper, order, rank, _ = lapack.dpstrf(matrix, tol=tolerance)
+            null = null[:, order[rank:] - 1]
+            null[order[:rank] - 1] = -linalg.solve_triangular(
+                upper[:rank, :rank], upper[:rank, rank:]
+            )
+        return null / scale[:, None]
 
 
 class BorderedInformation(NamedTuple):
@@ -122,11 +179,12 @@ class BorderedInformation(NamedTuple):
         """Tell whether every entry is a number."""
         return bool(np.isfinite(sum(part.sum() for part in self)))
 
-    def damped(self, amount: float) -> BorderedInformation:
+    def damped(self, amount: float | Array) -> BorderedInformation:
         """Add to the diagonal."""
+        q = len(self.diagonal)
+        amounts = np.broadcast_to(amount, q + len(self.corner))
         return self._replace(
-            diagonal=self.diagonal + amount,
-            corner=DenseInformation(self.corner).damped(amount).matrix,
+            diagonal=self.diagonal + amounts[:q], corner=self.corner + np.diag(amounts[q:])
         )
 
     def inverse(self) -> Covariance | None:
@@ -145,10 +203,15 @@ class BorderedInformation(NamedTuple):
 
     def forced_inverse(self) -> Covariance:
         """Invert after enlarging the diagonal as much as it takes."""
-        for amount in 10.0 ** np.arange(-12, 200):
-            if (inverse := self.damped(amount).inverse()) is not None:
-                return inverse
-        raise FloatingPointError("The information matrix is not finite.")
+        return damped_inverse(self)
 
-
-Information = DenseInformation | BorderedInformation
+    def null_space(self, tolerance: float) -> Array | sparse.sparray:
+        """Return directions (k, r) that span the null space, if the band is 0."""
+        assert not self.band.any()
+        empty = self.diagonal < tolerance
+        solved = self.border / np.where(empty, np.inf, self.diagonal)[:, None]
+        scale = np.sqrt(np.maximum(self.corner.diagonal(), 1.0))[:, None]
+        schur = DenseInformation((self.corner - self.border.T @ solved) / scale / scale.T)
+        across = schur.null_space(tolerance) / scale
+        within = sparse.eye_array(len(empty) + len(across), format="csc")[:, np.flatnonzero(empty)]
+        return sparse.hstack([within, sparse.csc_array(np.vstack([-solved @ across, across]))])

@@ -61,10 +61,13 @@ class Likelihood:
         """Estimate the numbers held for each row, which sets the size of a block."""
         predictor = self.predictor
         equations = 2 if self.ratio.paired and predictor.parallel else predictor.n_equations
-        copies = 1 + predictor.n_attributes + 2 * curvature * predictor.n_local
+        stored = predictor.n_stored or predictor.n_columns
+        attributes = predictor.positions["attribute"]
+        copies = 1 + attributes.stop - attributes.start
+        copies += 2 * curvature * min(predictor.counts["local"], stored)
         # With many parameters, a block must be long enough to repay adding up its information.
         cap = 2**19 // 512
-        return min(cap, equations * copies + predictor.columns[-1].stop)
+        return min(cap, equations * copies + stored)
 
     def cdf_at(self, params: Array) -> Cdf:
         """Return the cdf, with its shape if that is a parameter."""
@@ -94,8 +97,6 @@ class Likelihood:
         gradient, parts = design.pull(score), None
         if terms.information is not None:
             parts = design.information(terms.information, rows.weights, score)
-            if self.predictor.n_stereotype:
-                self.predictor.add_stereotype_bend(parts, design, score)
             if shape is not None:
                 own_bend = shape.shift_by_shape - shape.shift * shape.shift_by_eta
                 parts.corner[-1, -1] -= (score * own_bend).sum()

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from catglm.core import Array
+from catglm.core.predictor.columns import Columns, equal, join_rows, stored_width
 from catglm.core.threads import map_blocks
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class Rows:
 
     Attributes
     ----------
-    x : ndarray (p, n)
+    x : Columns (p, n)
         Local, stereotype, global and scale columns, in that order, without an intercept.
     y : ndarray (n,)
         Category numbers, from 0 to `n_equations`.
@@ -65,7 +66,7 @@ class Rows:
         False for the categories that a row cannot take.
     """
 
-    x: Array
+    x: Columns
     y: Array
     n_equations: int
     weights: Array | None = None
@@ -89,7 +90,7 @@ class Rows:
     def concatenate(parts: Sequence[Rows]) -> Rows:
         """Join rows that have the same columns."""
         joined = {
-            name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
+            name: join_rows([getattr(part, name) for part in parts])
             for name in _ROW_FIELDS
             if getattr(parts[0], name) is not None
         }
@@ -147,9 +148,12 @@ class Rows:
         group = np.empty(len(self), np.intp)
         group[order] = np.cumsum(starts) - 1
         kept = self.take(order[starts])
-        pairs = [*zip(kept.x, self.x), (kept.y, self.y)]
-        if kept.offset is not None:
-            pairs.append((kept.offset, self.offset))
-        if not all(np.array_equal(few.take(group), many) for few, many in pairs):
+
+        def agree(part: slice) -> bool:
+            few, many = kept.take(group[part]), self.take(part)
+            pairs = [(few.x, many.x), (few.y, many.y), (few.offset, many.offset)]
+            return all(equal(a, b) for a, b in pairs if a is not None and b is not None)
+
+        if not all(map(agree, block_slices(len(self), stored_width(self.x)))):
             return self
         return replace(kept, weights=np.bincount(group, self.weights).astype(float))

@@ -11,13 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
+from scipy import sparse
 
 from catglm import limits
 from catglm.core import Array
+from catglm.core.predictor.columns import Columns, MixedColumns, densified, stack
 from catglm.data.columns import Table
 from catglm.formula.factors import Factor
 from catglm.formula.parser import Term
 from catglm.formula.patsy_internals import pick_contrasts_for_term
+
+# Up to this many columns, a factor's dummies are quicker to multiply out than to index.
+_FEW_COLUMNS = 12
+_LARGEST_VALUE = 1e150
 
 
 class Part(NamedTuple):
@@ -95,8 +101,39 @@ class Encoder:
             )
         )
 
+    def storage(self, regressors: Sequence[Regressor]) -> Storage:
+        """Settle how these columns are stored: a wide term by index, and the others in full."""
+        groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
+        if len(regressors) > _FEW_COLUMNS:
+            numeric = {code for code, factor in self.factors.items() if factor.width}
+            for position, regressor in enumerate(regressors):
+                key = (
+                    p if p.factor in numeric else (p.factor, -1, p.full) for p in regressor.parts
+                )
+                groups[(regressor.effect, *key)].append(position)
+        wide = [positions for positions in groups.values() if len(positions) > _FEW_COLUMNS]
+        if not wide:
+            return Storage(self, regressors)
+        indexed = np.concatenate(wide)
+        dense = np.setdiff1d(np.arange(len(regressors)), indexed)
+        return Storage(
+            self,
+            [regressors[i] for i in dense],
+            [self._indexed([regressors[i] for i in positions]) for positions in wide],
+            np.argsort(np.concatenate([dense, indexed])),
+        )
+
+    def _indexed(self, regressors: Sequence[Regressor]) -> _IndexedTerm:
+        contrast, chosen = sparse.eye_array(1, format="csr"), np.zeros(len(regressors), np.intp)
+        for place, part in enumerate(regressors[0].parts):
+            if not (factor := self.factors[part.factor]).width:
+                coding = sparse.csr_array(factor.codings[part.full].matrix).T
+                contrast = sparse.kron(contrast, coding, format="csr")
+                chosen = chosen * coding.shape[0] + [r.parts[place].column for r in regressors]
+        return _IndexedTerm(regressors[0], sparse.csr_array(contrast[chosen]))
+
     def encode(self, table: Table, regressors: Sequence[Regressor]) -> Array:
-        """Return X transposed, (p, n)."""
+        """Return X transposed, (p, n), with every column in full."""
         x = np.empty((len(regressors), len(table)))
         last_use = {
             part.factor: i for i, regressor in enumerate(regressors) for part in regressor.parts
@@ -109,17 +146,62 @@ class Encoder:
                     values[code] = factor.values(table)
                 part = values.pop(code) if last_use[code] == index else values[code]
                 if not factor.width:
-                    part = factor.codings[full].matrix[:, column].take(part)
+                    part = densified(factor.codings[full].matrix[:, column : column + 1]).take(part)
                 elif part.ndim > 1:
                     part = part[:, column]
                 with np.errstate(all="ignore"):
                     x[index] = x[index] * part if position else part
-        if x.size and not -1e150 < x.min() <= x.max() < 1e150:
-            bad = ~(np.abs(x) < 1e150)
-            index = int(bad.any(axis=1).argmax())
-            raise ValueError(
-                f"The term {':'.join(regressors[index].term)} is infinite, or too large to square, "
-                f"at {bad[index].sum():,} rows (a log of 0? a division by 0?). Change the term, "
-                "or filter those rows out."
-            )
+        _check_values(x, regressors)
         return x
+
+
+def _check_values(x: Array, regressors: Sequence[Regressor]) -> None:
+    if x.size and not -_LARGEST_VALUE < x.min() <= x.max() < _LARGEST_VALUE:
+        bad = ~(np.abs(x) < _LARGEST_VALUE)
+        index = int(bad.any(axis=1).argmax())
+        raise ValueError(
+            f"The term {':'.join(regressors[index].term)} is infinite, or too large to square, "
+            f"at {bad[index].sum():,} rows (a log of 0? a division by 0?). Change the term, "
+            "or filter those rows out."
+        )
+
+
+class _IndexedTerm(NamedTuple):
+    """Columns that differ from `first` only in their levels. A cell is a level of each factor."""
+
+    first: Regressor
+    contrast: sparse.csr_array  # (columns, cells)
+
+    def encode(self, encoder: Encoder, table: Table) -> MixedColumns:
+        cells, numbers = np.zeros(len(table), np.intp), []
+        for part in self.first.parts:
+            if (factor := encoder.factors[part.factor]).width:
+                numbers.append(part)
+            elif len(table):
+                cells = cells * len(factor.levels) + factor.values(table)
+        values = np.ones(len(table))
+        if numbers:
+            values = encoder.encode(table, [self.first._replace(parts=tuple(numbers))])[0]
+        return MixedColumns.indexed(cells, values, self.contrast)
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """How some regressors are stored. `order` takes the dense, then the others, back to theirs."""
+
+    encoder: Encoder
+    dense: Sequence[Regressor]
+    indexed: Sequence[_IndexedTerm] = ()
+    order: Array | None = None
+
+    @property
+    def n_stored(self) -> int:
+        """About how many numbers are stored for each row."""
+        return len(self.dense) + 2 * len(self.indexed)
+
+    def encode(self, table: Table) -> Columns:
+        """Return X transposed, (p, n)."""
+        x = self.encoder.encode(table, self.dense)
+        if self.order is None:
+            return x
+        return stack([x, *(term.encode(self.encoder, table) for term in self.indexed)])[self.order]

@@ -67,6 +67,10 @@ class Ratio(ABC):
     def margin(self, rival: int, y: Array, n_equations: int) -> Array:
         """Return the combination of eta whose growth rules out that rival, shaped like eta."""
 
+    def margin_squares(self, chosen: Array, y: Array) -> RowInformation:
+        """Return a form in eta that is 0 just where no chosen margin (rivals, n) moves."""
+        return RowInformation(chosen.astype(float))
+
 
 def _counting(size: int) -> Array:
     return np.arange(size)[:, None]
@@ -146,6 +150,10 @@ class _Softmax(Ratio):
     def margin(self, rival: int, y: Array, n_equations: int) -> Array:
         members = self._members(n_equations)
         return (members[y] - members[rival]).T
+
+    def margin_squares(self, chosen: Array, y: Array) -> RowInformation:
+        tied = chosen | (_counting(len(chosen)) == y)
+        return self._information(tied / tied.sum(axis=0), None)
 
 
 class Reference(_Softmax):

@@ -3,88 +3,138 @@
 Each row has margins, linear in the parameters, whose growth makes its response more likely. A
 direction separates if no margin falls and some margin grows. The fit narrows the search, since a
 margin can only grow without end if the miss that it rules out is already improbable.
+
+Directions are the rows of a sparse matrix (r, k): that of a rare level moves only its own rows.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
+from scipy.sparse.linalg import spsolve
 
 from catglm.core import Array
 from catglm.core.likelihood import Likelihood
-from catglm.core.predictor.basis import merge_triangles, triangle_of
+from catglm.core.predictor.columns import combined
+from catglm.core.predictor.design import Design, InformationParts
+from catglm.core.predictor.geometry import (
+    merge_triangles,
+    row_lengths,
+    triangle_of,
+    unit_rows,
+    without_noise,
+)
 from catglm.core.rows import Rows, RowSource
 
 _IMPROBABLE = np.log(1e-3)
 _ZERO = 1e-8
+# Squared margins cannot tell a direction this flat from one that is quite flat.
+_CANDIDATE = 1e-7
+# A linear programme starts with this many constraints, and adds as many of those that it breaks.
+_HELD = 500
 
 
-def _margins(likelihood: Likelihood, directions: Array, rows: Rows) -> Array:
-    """Return the growth of each margin along each direction, (rivals, n, r)."""
-    ratio, q = likelihood.ratio, rows.n_equations
-    rows = replace(rows, offset=None)
-    etas = np.stack([likelihood.eta(d, rows, ratio.paired)[0] for d in directions.T], axis=-1)
-    margins = (ratio.margin(rival, rows.y, q) for rival in range(ratio.n_rivals(q)))
-    return np.stack([np.einsum("jn,jnr->nr", margin, etas) for margin in margins])
+@dataclass(frozen=True)
+class _Margins:
+    """The margins of a block of rows. They are pinned if they cannot grow, and otherwise open."""
+
+    likelihood: Likelihood
+    params: Array
+
+    def _log_misses(self, rows: Rows) -> tuple[Array, Design]:
+        ratio = self.likelihood.ratio
+        eta, design = self.likelihood.eta(self.params, rows, ratio.paired)
+        misses = ratio.rivals(self.likelihood.cdf_at(self.params), eta, rows)
+        if rows.weights is not None:
+            # The solver has less reason to drive out the misses of light rows.
+            misses += np.log(np.minimum(rows.weights / rows.weights.max(initial=0.0), 1.0)) / 2
+        return misses, design
+
+    def _growth(
+        self, directions: sparse.csr_array, rows: Rows, of_eta: Array, paired: bool
+    ) -> sparse.csr_array:
+        design = self.likelihood.eta(self.params, rows, paired)[1]
+        in_design = directions @ self.likelihood.predictor.collector
+        return without_noise(combined(in_design, design.pull_columns(of_eta)).T)
+
+    def _along(self, directions: sparse.csr_array, rows: Rows, chosen: Array) -> sparse.csr_array:
+        """Return the growth of the chosen margins (rivals, n) along each direction, (m, r)."""
+        ratio, found = self.likelihood.ratio, [sparse.csr_array((0, directions.shape[0]))]
+        for rival in np.flatnonzero(chosen.any(axis=1)):
+            own = rows.take(np.flatnonzero(chosen[rival]))
+            margin = ratio.margin(rival, own.y, rows.n_equations)
+            found.append(self._growth(directions, own, margin, ratio.paired))
+        return sparse.vstack(found, format="csr")
+
+    def pinned_squares(self, rows: Rows) -> InformationParts:
+        """Sum a quadratic form that is 0 just in the directions that move no pinned margin."""
+        misses, design = self._log_misses(rows)
+        squares = self.likelihood.ratio.margin_squares(misses >= _IMPROBABLE, rows.y)
+        return design.information(squares, None, None)
+
+    def pinned(self, directions: sparse.csr_array, rows: Rows) -> sparse.csr_array:
+        """Return the margins that cannot grow, (m, r)."""
+        return self._along(directions, rows, self._log_misses(rows)[0] >= _IMPROBABLE)
+
+    def open(self, directions: sparse.csr_array, rows: Rows) -> tuple[sparse.csr_array, Array]:
+        """Return the margins that may grow and the gaps that must not shrink, flagging margins."""
+        found = [self._along(directions, rows, self._log_misses(rows)[0] < _IMPROBABLE)]
+        widening = np.outer([-1.0, 1.0], np.ones(len(rows)))
+        for category in range(1, rows.n_equations) if self.likelihood.can_cross else ():
+            between = replace(rows, y=np.full(len(rows), category))
+            found.append(self._growth(directions, between, widening, paired=True))
+        both = sparse.vstack(found, format="csr")
+        return both, np.arange(both.shape[0]) < found[0].shape[0]
+
+    def extremes(self, direction: sparse.csr_array, rows: Rows) -> Array:
+        """Return how far a margin or gap falls along one direction, and how far a margin grows."""
+        both, is_margin = self.open(direction, rows)
+        growth = both.toarray()[:, 0]
+        return np.array([-growth.min(initial=0), growth[is_margin].max(initial=0)])
+
+    def unsettled(
+        self, directions: sparse.csr_array, known: Array, rows: Rows
+    ) -> tuple[sparse.csr_array, Array]:
+        """Return those of `open` that do not grow along `known`, each once and of unit length."""
+        both, is_margin = self.open(directions, rows)
+        kept = np.flatnonzero((row_lengths(both) > _ZERO) & (both @ known <= _ZERO))
+        both, is_margin = unit_rows(both[kept]), is_margin[kept]
+        keys = both @ np.random.default_rng(0).random(len(known)) + 1j * is_margin
+        distinct = np.unique(keys, return_index=True)[1]
+        return both[distinct], is_margin[distinct]
 
 
-def _log_misses(likelihood: Likelihood, params: Array, rows: Rows) -> Array:
-    eta, _ = likelihood.eta(params, rows, likelihood.ratio.paired)
-    misses = likelihood.ratio.rivals(likelihood.cdf_at(params), eta, rows)
-    if rows.weights is None:
-        return misses
-    # The solver has less reason to drive out the misses of light rows.
-    return misses + np.log(np.minimum(rows.weights / rows.weights.max(initial=0.0), 1.0)) / 2
-
-
-def _pinned(likelihood: Likelihood, params: Array, directions: Array, rows: Rows) -> Array:
-    """Return R of the margins that cannot grow."""
-    probable = _log_misses(likelihood, params, rows) >= _IMPROBABLE
-    used = np.flatnonzero(probable.any(axis=0))
-    return triangle_of(_margins(likelihood, directions, rows.take(used))[probable[:, used]])
-
-
-def _null_space(triangle: Array) -> Array:
+def _narrowed(directions: sparse.csr_array, moving: Array, triangle: Array) -> sparse.csr_array:
+    """Replace the `moving` directions by their combinations that a triangle takes to 0."""
     _, values, vectors = np.linalg.svd(triangle)
-    return vectors[values < _ZERO].T
+    still = sparse.csr_array(vectors[values < _ZERO]) @ directions[np.flatnonzero(moving)]
+    return sparse.vstack([directions[np.flatnonzero(~moving)], still], format="csr")
 
 
-def _open_margins(
-    likelihood: Likelihood, params: Array, directions: Array, rows: Rows
-) -> tuple[Array, Array]:
-    """Return the margins that may grow (m, r), and the gaps that must not shrink (g, r)."""
-    improbable = _log_misses(likelihood, params, rows) < _IMPROBABLE
-    margins = _margins(likelihood, directions, rows)[improbable]
-    if not likelihood.can_cross:
-        return margins, margins[:0]
-    etas = [likelihood.eta(d, replace(rows, offset=None))[0] for d in directions.T]
-    return margins, np.diff(np.stack(etas, axis=-1), axis=0).reshape(-1, len(etas))
+def _free_directions(margins: _Margins, source: RowSource, width: int) -> sparse.csr_array:
+    """Return the directions that move no pinned margin."""
+    parts = InformationParts(*source.total(margins.pinned_squares, width))
+    directions = unit_rows(margins.likelihood.predictor.assemble(parts).null_space(_CANDIDATE).T)
+    if not directions.shape[0]:
+        return directions
+    # Squares lose half the digits, so the margins themselves have the last word.
+    squares = source.total(lambda rows: row_lengths(margins.pinned(directions, rows).T) ** 2, width)
+    if not (moving := squares > _ZERO**2).any():
+        return directions
+    doubtful = directions[np.flatnonzero(moving)]
+    triangle = source.total(
+        lambda rows: triangle_of(margins.pinned(doubtful, rows).toarray()), width, merge_triangles
+    )
+    return _narrowed(directions, moving, triangle)
 
 
-def _extremes(likelihood: Likelihood, params: Array, direction: Array, rows: Rows) -> Array:
-    """Return how far any margin or gap falls along one direction, and how far a margin grows."""
-    margins, gaps = _open_margins(likelihood, params, direction[:, None], rows)
-    return np.array([-min(margins.min(initial=0), gaps.min(initial=0)), margins.max(initial=0)])
-
-
-def _unsettled(
-    likelihood: Likelihood, params: Array, directions: Array, known: Array, rows: Rows
-) -> Array:
-    """Return the distinct margins and gaps that do not grow along `known`, flagging the margins."""
-    margins, gaps = _open_margins(likelihood, params, directions, rows)
-    both = np.concatenate([margins, gaps])
-    lengths = np.linalg.norm(both, axis=1)
-    keep = (lengths > _ZERO) & (both @ known <= _ZERO)
-    flags = np.arange(len(both)) < len(margins)
-    return np.unique(np.column_stack([both[keep] / lengths[keep, None], flags[keep]]), axis=0)
-
-
-def _growing(constraints: Array) -> Array:
+def _growing(constraints: sparse.csr_array) -> Array:
     """Mark some constraints that can grow while none falls, by a linear programme."""
-    held = np.arange(0, len(constraints), 1 + len(constraints) // 500)
+    count, most = constraints.shape[0], _HELD + 10 * constraints.shape[1]
+    held = np.arange(0, count, 1 + count // most)
     while True:
         direction = optimize.linprog(
             -constraints.mean(axis=0),
@@ -94,45 +144,37 @@ def _growing(constraints: Array) -> Array:
             options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
         ).x
         if direction is None:
-            return np.zeros(len(constraints), bool)
+            return np.zeros(count, bool)
         growth = constraints @ direction
         broken = np.setdiff1d(np.flatnonzero(growth < -_ZERO / 10), held)
         if not len(broken):
             return growth > _ZERO
-        held = np.append(held, broken[np.argsort(growth[broken])[:200]])
+        held = np.append(held, broken[np.argsort(growth[broken])[:most]])
 
 
 def separating_directions(likelihood: Likelihood, source: RowSource, params: Array) -> Array | None:
     """Return an orthonormal basis (k, r) of what separation leaves undetermined, if anything."""
-    directions = np.eye(len(params))
-
-    def width() -> int:
-        return likelihood.width(False) + directions.shape[1] * (
-            2 + likelihood.predictor.n_equations
-        )
-
-    # A sample settles most directions, which leaves few to follow through all the rows.
-    sample = source.thinned(2000)
-    for rows in (sample,) if sample is source else (sample, source):
-        pinned = partial(_pinned, likelihood, params, directions)
-        directions = directions @ _null_space(
-            rows.total(pinned, min(width(), 256), merge_triangles)
-        )
-        if not directions.size:
-            return None
+    margins, width = _Margins(likelihood, params), likelihood.width()
+    directions = _free_directions(margins, source, width)
+    if not directions.shape[0]:
+        return None
     # The solver has often found the direction already.
-    known = params @ directions / max(float(np.linalg.norm(params @ directions)), _ZERO)
-    extremes = partial(_extremes, likelihood, params, directions @ known)
-    fall, growth = source.total(extremes, likelihood.width(False), lambda a, b: np.maximum(a, b))
+    known = np.atleast_1d(spsolve((directions @ directions.T).tocsc(), directions @ params))
+    known /= max(float(np.linalg.norm(known)), _ZERO)
+    extremes = partial(margins.extremes, sparse.csr_array(known[None]) @ directions)
+    fall, growth = source.total(extremes, width, lambda a, b: np.maximum(a, b))
     if fall > _ZERO:
         known, growth = np.zeros_like(known), 0.0
-    unsettled = partial(_unsettled, likelihood, params, directions, known)
-    left = source.total(unsettled, min(width(), 256), lambda a, b: np.concatenate([a, b]))
+    left, is_margin = source.total(
+        partial(margins.unsettled, directions, known),
+        width,
+        lambda a, b: (sparse.vstack([a[0], b[0]], format="csr"), np.append(a[1], b[1])),
+    )
     separated = growth > _ZERO
-    while len(left) and (grown := _growing(left[:, :-1])).any():
-        separated |= left[grown, -1].any()
-        left = left[~grown]
-    if not separated:
-        return None
-    directions = directions @ _null_space(triangle_of(left[:, :-1]))
-    return directions if directions.size else None
+    while len(is_margin) and (grown := _growing(left)).any():
+        separated |= is_margin[grown].any()
+        left, is_margin = left[np.flatnonzero(~grown)], is_margin[~grown]
+    if (moving := row_lengths(left.T) > 0).any():
+        triangle = triangle_of(left[:, np.flatnonzero(moving)].toarray())
+        directions = _narrowed(directions, moving, triangle)
+    return np.linalg.qr(directions.toarray().T)[0] if separated and directions.shape[0] else None

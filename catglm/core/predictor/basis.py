@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from catglm.core import Array
 from catglm.core.coordinates import Coordinates
 from catglm.core.information import Covariance, DenseInformation
+from catglm.core.predictor.columns import (
+    Columns,
+    MixedColumns,
+    cross,
+    dense_part,
+    magnitudes,
+    stack,
+)
 from catglm.core.predictor.eta import Predictor
-from catglm.core.rows import Rows, RowSource
+from catglm.core.predictor.geometry import (
+    independent_columns,
+    last_dependent,
+    merge_triangles,
+    triangle_of,
+)
+from catglm.core.predictor.sparse_information import SparseInformation
+from catglm.core.rows import Rows, RowSource, block_slices
 from catglm.messages import FitError
 
 # A column is aliased if what earlier ones leave of it is this small beside its spread, or is
@@ -20,13 +36,18 @@ from catglm.messages import FitError
 _SPREAD_TOLERANCE = 1e-9
 _ROUNDING_TOLERANCE = 1e-13
 _SINGLE_TOLERANCE = 3e-7
+# Columns that are not dense are judged by their Gram matrix, so this bounds a squared remainder.
+_GRAM_TOLERANCE = 1e-11
 _COMPLEX_STEP = 1e-100
+_SAMPLE_ROWS = 500
+_WIDEST = 256
 
 
 def _gram(rows: Rows) -> Array:
-    gram = np.empty((len(rows.x) + 1,) * 2)
-    gram[0, 0], gram[1:, 1:] = len(rows), rows.x @ rows.x.T
-    gram[0, 1:] = gram[1:, 0] = rows.x.sum(axis=1)
+    x = dense_part(rows.x)
+    gram = np.empty((len(x) + 1,) * 2)
+    gram[0, 0], gram[1:, 1:] = len(rows), x @ x.T
+    gram[0, 1:] = gram[1:, 0] = x.sum(axis=1)
     return gram
 
 
@@ -55,73 +76,100 @@ def _rounding(x: Array) -> Array:
     return np.where(single, _SINGLE_TOLERANCE, _ROUNDING_TOLERANCE) * np.median(np.abs(x), axis=1)
 
 
-def triangle_of(matrix: Array) -> Array:
-    """Return the square R of a QR factorization."""
-    upper = np.linalg.qr(matrix, mode="r")
-    return np.pad(upper, ((0, matrix.shape[1] - len(upper)), (0, 0)))
-
-
 def _block_triangle(center: Array, rows: Rows) -> Array:
-    return triangle_of(np.concatenate([np.ones((1, len(rows))), rows.x - center[:, None]]).T)
+    centered = dense_part(rows.x) - center[:, None]
+    return triangle_of(np.concatenate([np.ones((1, len(rows))), centered]).T)
 
 
-def merge_triangles(first: Array, second: Array) -> Array:
-    """Return the R of two blocks of rows from the R of each."""
-    return triangle_of(np.concatenate([first, second]))
-
-
-def independent_columns(matrix: Array, tolerances: Array) -> list[int]:
-    """List the columns of which earlier ones leave more than their tolerance."""
-    found = np.zeros((len(matrix), matrix.shape[1]))
-    kept: list[int] = []
-    for index, column in enumerate(matrix.T):
-        span = found[:, : len(kept)]
-        for _ in range(2):  # The second pass removes the first one's rounding error.
-            column = column - span @ (column @ span)
-        if (norm := linalg.norm(column)) > tolerances[index]:
-            found[:, len(kept)] = column / norm
-            kept.append(index)
-    return kept
+def _whitener(columns: Array) -> Array:
+    """Return the lower triangle that turns columns with this R into orthonormal ones."""
+    return linalg.lapack.dtrtri(triangle_of(columns))[0].T if columns.size else np.eye(0)
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnSummary:
-    """The geometry of the columns: R of [1, x - center], or None if they need no care."""
+    """The geometry of the columns.
 
+    Attributes
+    ----------
+    dense : ndarray
+        The positions of the columns that are stored in full.
+    triangle : ndarray, optional
+        R of [1, dense columns - center], or None if all are dense and need no care.
+    sizes : ndarray (p,), optional
+        If some columns are not dense, the largest magnitude in each of those, and 1 elsewhere.
+    """
+
+    source: RowSource
     n_columns: int
+    dense: Array
     center: Array | None = None
     triangle: Array | None = None
     rounding: Array | None = None
+    sizes: Array | None = None
 
     @classmethod
     def of(cls, source: RowSource, n_columns: int) -> ColumnSummary:
-        """Summarize in one pass, or two if the columns are badly conditioned."""
-        width = min(n_columns, 256)
-        if _is_well_conditioned(source.total(_gram, width) / len(source)):
-            return cls(n_columns)
-        x = source.thinned(500).x
-        center = _typical_row(x)
+        """Summarize in one pass, or more if the columns are mixed or badly conditioned."""
+        x = source.thinned(_SAMPLE_ROWS).x
+        dense, sizes = np.arange(n_columns), None
+        width = min(len(dense_part(x)), _WIDEST)
+        if isinstance(x, MixedColumns):
+            dense, sizes = x.positions[0], np.ones(n_columns)
+            largest = source.total(
+                lambda rows: magnitudes(rows.x), width, lambda a, b: np.fmax(a, b)
+            )
+            sizes[x.positions[1]] = np.where(largest > 0, largest, 1.0)
+        elif _is_well_conditioned(source.total(_gram, width) / len(source)):
+            return cls(source, n_columns, dense)
+        center = _typical_row(dense_part(x))
         triangle = source.total(partial(_block_triangle, center), 4 * width, merge_triangles)
-        return cls(n_columns, center, triangle / np.sqrt(len(source)), _rounding(x))
+        triangle /= np.sqrt(len(source))
+        return cls(source, n_columns, dense, center, triangle, _rounding(dense_part(x)), sizes)
+
+    def _dense_among(self, columns: slice) -> Array:
+        """Number those of `columns` that are dense, counting dense columns only."""
+        return np.arange(*np.searchsorted(self.dense, columns.indices(self.n_columns)[:2]))
 
     def independent(self, columns: slice) -> list[int]:
         """List those of `columns` that the intercept and the earlier ones do not determine."""
         positions = np.arange(self.n_columns)[columns]
         if self.triangle is None or self.rounding is None:
             return positions.tolist()
-        centered = self.triangle[1:, 1 + positions]
-        tolerances = (
-            _SPREAD_TOLERANCE * np.hypot.reduce(centered, axis=0) + self.rounding[positions]
-        )
-        return positions[independent_columns(centered, tolerances)].tolist()
+        own = self._dense_among(columns)
+        centered = self.triangle[1:, 1 + own]
+        tolerances = _SPREAD_TOLERANCE * np.hypot.reduce(centered, axis=0) + self.rounding[own]
+        kept = own[independent_columns(centered, tolerances)]
+        if len(own) == len(positions):
+            return self.dense[kept].tolist()
+        positions = np.union1d(np.setdiff1d(positions, self.dense), self.dense[kept])
+        return np.delete(positions, self._dependent(positions, kept)).tolist()
+
+    def _dependent(self, positions: Array, dense: Array) -> list[int]:
+        """Find the dependent ones among mixed columns, of which the `dense` are independent."""
+        assert self.triangle is not None and self.center is not None and self.sizes is not None
+        is_dense = np.append(True, np.isin(positions, self.dense))
+        triangle = self.triangle[:, np.append(0, 1 + dense)]
+        whiten, center = _whitener(triangle), np.append(0.0, self.center[dense])
+        factors = 1 / self.sizes[positions[~is_dense[1:]]]
+
+        def gram(rows: Rows) -> sparse.csr_array:
+            x = stack([np.ones((1, len(rows))), rows.x[positions]])
+            assert isinstance(x, MixedColumns)
+            x = x.rescaled(whiten @ (x.dense - center[:, None]), factors)
+            return cross(x, x)
+
+        total = SparseInformation(self.source.total(gram, min(len(dense), _WIDEST)))
+        relations = total.null_space(_GRAM_TOLERANCE).toarray().T
+        # Undo the whitening, which mixes columns, but leave each of unit size.
+        relations[:, is_dense] = relations[:, is_dense] @ whiten * np.hypot.reduce(triangle, axis=0)
+        return [column - 1 for column in last_dependent(relations)]
 
     def basis(self, predictor: Predictor, has_offset: bool) -> Basis | None:
-        """Center and whiten the columns as far as the model allows."""
+        """Center and whiten the dense columns as far as the model allows, and scale the others."""
         if self.triangle is None or self.center is None:
             return None
-        local, stereotype, global_, scale = (
-            np.arange(self.n_columns)[c] for c in predictor.columns
-        )
+        local, stereotype, global_, scale = map(self._dense_among, predictor.spans.values())
         # A column may be centred, or mixed with others, only if their coefficients can absorb it.
         free = predictor.constraint is None
         center = self.center.copy()
@@ -130,7 +178,7 @@ class ColumnSummary:
         if has_offset:
             center[scale] = 0.0
         columns = self.triangle[:, 1:] + np.outer(self.triangle[:, 0], self.center - center)
-        transform = np.zeros((self.n_columns, self.n_columns))
+        transform = np.zeros((len(center), len(center)))
         none = local[:0]
         for absorbing, own in (
             (none, local),
@@ -140,9 +188,33 @@ class ColumnSummary:
         ):
             if len(own):
                 both = np.concatenate([absorbing, own])
-                whiten = linalg.lapack.dtrtri(triangle_of(columns[:, both]))[0].T
-                transform[np.ix_(own, both)] = whiten[len(absorbing) :]
-        return Basis(predictor, center, transform)
+                transform[np.ix_(own, both)] = _whitener(columns[:, both])[len(absorbing) :]
+        every_center = np.zeros(self.n_columns)
+        every_center[self.dense] = center
+        factors = np.ones(self.n_columns) if self.sizes is None else 1 / self.sizes
+        return Basis(predictor, every_center, _Transform(self.dense, transform, factors))
+
+
+class _Transform(NamedTuple):
+    """A matrix (p, p): a lower `triangle` among the `dense` columns, and `factors` elsewhere."""
+
+    dense: Array
+    triangle: Array
+    factors: Array
+
+    def inverse(self) -> _Transform:
+        triangle = linalg.solve_triangular(self.triangle, np.eye(len(self.dense)), lower=True)
+        return _Transform(self.dense, triangle, 1 / self.factors)
+
+    def after(self, slopes: Array, span: slice) -> Array:
+        """Multiply slopes (..., span) by their rows of the matrix, giving (..., p)."""
+        own = slice(*np.searchsorted(self.dense, (span.start, span.stop)))
+        if len(self.dense) == len(self.factors):
+            return slopes @ self.triangle[own]
+        result = np.zeros((*slopes.shape[:-1], len(self.factors)), slopes.dtype)
+        result[..., span] = slopes * self.factors[span]
+        result[..., self.dense] = slopes[..., self.dense[own] - span.start] @ self.triangle[own]
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,23 +223,35 @@ class Basis(Coordinates):
 
     predictor: Predictor
     center: Array
-    transform: Array
+    transform: _Transform
 
     def apply(self, rows: Rows) -> Rows:
         """Return the rows with working columns."""
-        return replace(rows, x=self.transform @ (rows.x - self.center[:, None]))
+        dense, triangle, factors = self.transform
+        x: Columns
+        if isinstance(rows.x, MixedColumns):
+            whitened = triangle @ (rows.x.dense - self.center[dense, None])
+            x = rows.x.rescaled(whitened, factors[rows.x.positions[1]])
+        elif len(dense) == len(factors):
+            x = triangle @ (rows.x - self.center[:, None])
+        else:
+            x = rows.x * factors[:, None]
+            x[dense] = triangle @ (rows.x[dense] - self.center[dense, None])
+        return replace(rows, x=x)
 
-    def _convert(self, params: Array, transform: Array, center: Array) -> Array:
+    def _convert(self, params: Array, transform: _Transform, center: Array) -> Array:
         """Restate coefficients of ``transform @ (x - center)`` as coefficients of x."""
         predictor = self.predictor
         old = self.predictor.split(params)
-        local, stereotype, global_, scale = predictor.columns
-        from_global = old.global_ @ transform[global_]
-        from_stereotype = old.stereotype @ transform[stereotype]
-        local_slopes = transform[local, local].T @ old.local + from_global[..., local, None]
-        scale_slopes = old.scale @ transform[scale, scale]
+        local, stereotype, global_, scale = predictor.spans.values()
+        from_global = transform.after(old.global_, global_)
+        from_stereotype = transform.after(old.stereotype, stereotype)
+        from_local = transform.after(old.local.swapaxes(-1, -2), local) if local.stop else None
+        local_slopes = old.local if from_local is None else from_local[..., local].swapaxes(-1, -2)
+        local_slopes = local_slopes + from_global[..., local, None]
+        scale_slopes = transform.after(old.scale, scale)[..., scale]
         shift = (from_global[..., global_] @ center[global_])[..., None]
-        if predictor.n_stereotype:
+        if predictor.has("stereotype"):
             local_slopes = (
                 local_slopes + from_stereotype[..., local, None] * old.scores()[..., None, :]
             )
@@ -192,10 +276,8 @@ class Basis(Coordinates):
 
     def check_representable(self, params: Array) -> None:
         """Refuse working parameters whose public values, or their variances, would overflow."""
-        scale = self.predictor.columns[-1]
-        exponent = (
-            self.predictor.split(params).scale @ self.transform[scale, scale] @ self.center[scale]
-        )
+        slopes = self.predictor.split(params).scale
+        exponent = self.transform.after(slopes, self.predictor.spans["scale"]) @ self.center
         if abs(exponent) > 320:
             raise FitError(
                 "The other coefficients refer to the point where every scale term is 0, and that"
@@ -205,21 +287,32 @@ class Basis(Coordinates):
 
     def to_working(self, params: Array) -> Array:
         """Return the parameters of the working columns."""
-        inverse = linalg.solve_triangular(self.transform, np.eye(len(self.center)), lower=True)
+        dense, _, factors = self.transform
+        unchanged = _Transform(dense, np.eye(len(dense)), np.ones_like(factors))
         # Two stages, because undoing the centre in whitened units would lose digits.
-        centered = self._convert(params, np.eye(len(self.center)), -self.center)
-        return self._convert(centered, inverse, np.zeros_like(self.center))
+        centered = self._convert(params, unchanged, -self.center)
+        return self._convert(centered, self.transform.inverse(), np.zeros_like(self.center))
+
+    def _pushed(self, params: Array, directions: Array) -> Array:
+        """Map directions (r, k). Where the map is not linear, a complex step is exact."""
+        if self.predictor.linear:
+            return self.to_public(directions)
+        size = np.maximum(np.abs(directions).max(axis=1, keepdims=True), 1e-100)
+        moved = params + 1j * _COMPLEX_STEP * (directions / size)
+        return self.to_public(moved).imag * (size / _COMPLEX_STEP)
 
     def push(self, params: Array, directions: Array) -> Array:
-        """Map working directions (k, r) at `params` to public ones. A complex step is exact."""
-        if not directions.size:
-            return directions
-        size = np.maximum(np.abs(directions).max(axis=0), 1e-100)
-        moved = params + 1j * _COMPLEX_STEP * (directions / size).T
-        return self.to_public(moved).imag.T * (size / _COMPLEX_STEP)
+        pushed = np.empty(directions.shape)
+        for part in block_slices(directions.shape[1], 8 * len(params)) if directions.size else ():
+            pushed[:, part] = self._pushed(params, directions[:, part].T).T
+        return pushed
 
     def units(self, params: Array) -> Array:
-        return np.linalg.norm(self.push(params, np.eye(len(params))), axis=1)
+        squares = np.zeros(len(params))
+        for part in block_slices(len(params), 8 * len(params)):
+            directions = np.eye(part.stop - part.start, len(params), part.start)
+            squares += (self._pushed(params, directions) ** 2).sum(axis=0)
+        return np.sqrt(squares)
 
     def public_covariance(self, params: Array, covariance: Covariance) -> Covariance:
         """Map a working covariance to the public parameters."""

@@ -9,7 +9,18 @@ import numpy as np
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.core.distributions.row_information import RowInformation
+from catglm.core.distributions.row_information import RowInformation, ones_above
+from catglm.core.predictor.columns import (
+    Columns,
+    Matrix,
+    MixedColumns,
+    cross,
+    dense_part,
+    densified,
+    placed,
+    products,
+    stack,
+)
 
 # With more equations than this, summing pairs by equation is faster through a sparse matrix.
 _FEW_EQUATIONS = 24
@@ -19,37 +30,120 @@ class Shared(NamedTuple):
     """Coefficients that serve every equation: Z[j, c] = direction[j] * columns[c].
 
     A `direction` of None means ones. For coefficients that eta is not linear in, `bend` holds the
-    second derivative of eta in the coefficient and in eta itself.
+    second derivative of eta in the coefficient and in eta itself. They are `scored` if they are
+    multiplied by the coefficients of the last local column.
     """
 
-    columns: Array
+    columns: Columns
     direction: Array | None = None
     bend: Array | float | None = None
+    scored: bool = False
 
     def along(self, values: Array) -> Array:
         """Contract (..., equations, n) with the direction."""
         return (values if self.direction is None else values * self.direction).sum(axis=-2)
 
 
+def _summed(values: Array, columns: Columns) -> Array:
+    """Sum values (..., n) times each column over rows, giving (..., columns)."""
+    if not isinstance(columns, MixedColumns):
+        return values @ columns.T
+    totals = columns @ values.reshape(-1, values.shape[-1]).T
+    return totals.T.reshape(*values.shape[:-1], len(columns))
+
+
+def _laid_out(pieces: list[tuple[Matrix, int, int]], shape: tuple[int, int]) -> Matrix:
+    """Put each piece at its row and column. The result is sparse if any piece is."""
+    if any(sparse.issparse(piece) for piece, _, _ in pieces):
+        if pieces[0][0].shape == shape:
+            return pieces[0][0]
+        rows, columns = map(np.arange, shape)
+        return placed([(piece, rows[i:], columns[j:]) for piece, i, j in pieces], shape)
+    matrix = np.zeros(shape)
+    for piece, i, j in pieces:
+        matrix[i : i + piece.shape[0], j : j + piece.shape[1]] = piece
+    return matrix
+
+
+def _mirrored(upper: Array) -> Array:
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+
+
 class InformationParts(NamedTuple):
     """Z'WZ in pieces, with m local columns and r other coefficients.
 
+    A piece is sparse if it pairs mixed columns with mixed columns.
+
     Attributes
     ----------
-    diagonal, band : ndarray (q, m, m)
+    diagonal, band : matrix (m q, m)
         Local by local, within an equation and between it and the next.
-    outer : ndarray (m q, m q)
+    outer : matrix (m q, m q)
         Local by local, valid where the row's equation comes before the column's.
-    border : ndarray (m q, r)
-    corner : ndarray (r, r)
+    border : matrix (m q, r)
+    corner : matrix (r, r)
         Valid on and above the diagonal.
     """
 
-    diagonal: Array
-    band: Array | None
-    outer: Array | None
-    border: Array
-    corner: Array
+    diagonal: Matrix
+    band: Matrix | None
+    outer: Matrix | None
+    border: Matrix
+    corner: Matrix
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the whole is better kept sparse."""
+        return not (isinstance(self.diagonal, np.ndarray) and isinstance(self.corner, np.ndarray))
+
+    def bordered(self) -> tuple[Array, Array, Array, Array]:
+        """Return the diagonal, band, border and corner, if the intercepts are the only locals."""
+        band = np.zeros(len(self.diagonal) - 1) if self.band is None else self.band[:-1, 0]
+        return self.diagonal[:, 0], band, densified(self.border), _mirrored(densified(self.corner))
+
+    def dense_matrix(self) -> Array:
+        """Join dense pieces."""
+        size, m = self.diagonal.shape
+        q = size // m
+        equation = np.arange(q)
+        if self.outer is None:
+            local = np.zeros((m, q, m, q))
+        else:
+            local = self.outer.reshape(m, q, m, q) * ones_above(q, 1)[:, None]
+        if self.band is not None:
+            band = self.band.reshape(m, q, m).swapaxes(0, 1)
+            local[:, equation[:-1], :, equation[1:]] = band[:-1]
+        local = local + local.transpose(2, 3, 0, 1)
+        local[:, equation, :, equation] = self.diagonal.reshape(m, q, m).swapaxes(0, 1)
+        matrix = np.empty((size + len(self.corner),) * 2)
+        matrix[:size, :size] = local.reshape(size, size)
+        matrix[size:, size:] = _mirrored(self.corner)
+        matrix[:size, size:], matrix[size:, :size] = self.border, self.border.T
+        return matrix
+
+    def sparse_matrix(self) -> Matrix:
+        """Join pieces of which some are sparse."""
+        size, m = self.diagonal.shape
+        q, total = size // m, size + self.corner.shape[0]
+        diagonal, border, corner = map(sparse.coo_array, (self.diagonal, self.border, self.corner))
+        # Each entry off the diagonal is listed once and those on it are halved, before mirroring.
+        entries = [
+            (diagonal.data / 2, diagonal.row, diagonal.col * q + diagonal.row % q),
+            (border.data, border.row, size + border.col),
+        ]
+        share = (np.sign(corner.col - corner.row) + 1) / 2
+        entries.append((corner.data * share, size + corner.row, size + corner.col))
+        if self.band is not None:
+            band = sparse.coo_array(self.band)
+            inside = band.row % q < q - 1
+            entries.append((band.data * inside, band.row, band.col * q + (band.row + 1) % q))
+        if self.outer is not None:
+            outer = sparse.coo_array(self.outer)
+            entries.append((outer.data * (outer.row % q < outer.col % q), outer.row, outer.col))
+        data, row, column = map(np.concatenate, zip(*entries))
+        used = data != 0
+        half = sparse.csr_array((data[used], (row[used], column[used])), shape=(total, total))
+        return half + half.T
 
 
 @dataclass
@@ -58,7 +152,7 @@ class Design:
 
     Attributes
     ----------
-    local : ndarray (m, n)
+    local : Columns (m, n)
         Columns with a coefficient in each equation. The first is the intercept's.
     pairs : ndarray (2, n), optional
         If given, each row has two equations only: these, counted from 1. The numbers 0 and q + 1
@@ -66,10 +160,15 @@ class Design:
     """
 
     n_equations: int
-    local: Array
+    local: Columns
     attributes: Array | None
     shared: list[Shared]
     pairs: Array | None
+
+    @property
+    def shrink(self) -> Array:
+        """The intercept's column, (n,): one over each row's scale."""
+        return dense_part(self.local)[0]
 
     def _spread(self, values: Array) -> Array:
         """Lay out values over all q equations."""
@@ -80,17 +179,43 @@ class Design:
         spread[self.pairs * n + np.arange(n)] = values
         return spread.reshape(self.n_equations + 2, n)[1:-1]
 
-    def by_equation(self, values: Array, columns: Array) -> Array:
+    def _sparse_spread(self, values: Array) -> MixedColumns:
+        assert self.pairs is not None
+        n = values.shape[-1]
+        entries = (values.T.ravel(), self.pairs.T.ravel(), np.arange(0, 2 * n + 1, 2))
+        return MixedColumns.sparse(sparse.csc_array(entries, shape=(self.n_equations + 2, n))[1:-1])
+
+    def by_equation(self, values: Array, columns: Columns) -> Array:
         """Sum values * columns over rows, giving (..., columns, q)."""
         if self.pairs is not None:
-            q, n = self.n_equations, values.shape[-1]
+            q = self.n_equations
             if len(columns) == 1:
-                totals = np.bincount(self.pairs.ravel(), (values * columns).ravel(), q + 2)
+                totals = np.bincount(
+                    self.pairs.ravel(), (values * np.asarray(columns)).ravel(), q + 2
+                )
                 return totals[None, 1:-1]
             if q > _FEW_EQUATIONS:
-                entries = (values.T.ravel(), self.pairs.T.ravel(), np.arange(0, 2 * n + 1, 2))
-                return (sparse.csc_array(entries, shape=(q + 2, n)) @ columns.T)[1:-1].T
-        return (self._spread(values) @ columns.T).swapaxes(-1, -2)
+                return densified(cross(columns, self._sparse_spread(values)))
+        return _summed(self._spread(values), columns).swapaxes(-1, -2)
+
+    def push(self, moves: Array) -> Array:
+        """Return Z moves, the change in eta: (coefficients,) to (equations, n)."""
+        stop, n = len(self.local) * self.n_equations, self.local.shape[1]
+        local = moves[:stop].reshape(-1, self.n_equations)
+        if self.pairs is None:
+            change = local.T @ self.local
+        elif len(local) == 1:
+            change = np.pad(local[0], 1).take(self.pairs) * self.shrink
+        else:
+            every = np.pad(local, ((0, 0), (1, 1))).T @ self.local
+            change = every.take(self.pairs * n + np.arange(n))
+        if self.attributes is not None:
+            own = slice(stop, stop := stop + len(self.attributes))
+            change += np.tensordot(moves[own], self.attributes, axes=1)
+        for part in self.shared:
+            index = moves[stop : (stop := stop + len(part.columns))] @ part.columns
+            change += index if part.direction is None else index * part.direction
+        return change
 
     def pull(self, values: Array) -> Array:
         """Return Z'values, summed over rows: (..., equations, n) to (..., coefficients)."""
@@ -99,79 +224,84 @@ class Design:
         if self.attributes is not None:
             flat = self.attributes.reshape(len(self.attributes), -1)
             parts.append(values.reshape(*batch, -1) @ flat.T)
-        parts += [part.along(values) @ part.columns.T for part in self.shared]
+        parts += [_summed(part.along(values), part.columns) for part in self.shared]
         return np.concatenate(parts, axis=-1)
+
+    def pull_columns(self, values: Array) -> Columns:
+        """Return Z'values for each row, keeping X sparse: (equations, n) to (coefficients, n)."""
+        if self.pairs is not None and len(self.local) == 1 and self.n_equations > _FEW_EQUATIONS:
+            parts: list[Columns] = [self._sparse_spread(values * self.shrink)]
+        else:
+            parts = [products(self.local, self._spread(values))]
+        if self.attributes is not None:
+            parts.append(np.einsum("jn,ajn->an", values, self.attributes))
+        return stack(parts + [part.columns * part.along(values) for part in self.shared])
 
     def pull_rows(self, values: Array) -> Array:
         """Return Z'values for each row: (..., equations, n) to (..., coefficients, n)."""
-        local = self._spread(values)[..., None, :, :] * self.local[:, None]
-        parts = [
-            local.reshape(*values.shape[:-2], len(self.local) * self.n_equations, values.shape[-1])
-        ]
-        if self.attributes is not None:
-            parts.append(np.einsum("...jn,ajn->...an", values, self.attributes))
-        parts += [part.along(values)[..., None, :] * part.columns for part in self.shared]
-        return np.concatenate(parts, axis=-2)
+        if values.ndim > 2:
+            return np.stack([self.pull_rows(one) for one in values])
+        return np.asarray(self.pull_columns(values))
 
     def dense(self) -> Array:
         """Return Z itself, (q, coefficients, n)."""
         q = self.n_equations
         return self.pull_rows(np.broadcast_to(np.eye(q)[:, :, None], (q, q, self.local.shape[1])))
 
-    def _local_grams(self, values: Array, local: Array) -> Array:
-        """Sum values[j] * local local' over rows, giving (q, m, m)."""
+    def _local_by(self, values: Array, local: Columns, columns: Columns) -> Matrix:
+        """Sum local * values[j] * columns over rows, giving (m q, columns)."""
         if len(local) == 1:
-            return self.by_equation(values, local * local).reshape(-1, 1, 1)
-        products = (self._spread(values)[:, None] * local).reshape(-1, local.shape[1])
-        return (products @ local.T).reshape(self.n_equations, len(local), len(local))
+            return self.by_equation(values * local, columns).T
+        return cross(products(local, self._spread(values)), columns)
+
+    def _local_pieces(
+        self, rows: RowInformation, weights: Array | None
+    ) -> tuple[Matrix, Matrix | None, Matrix | None]:
+        local = self.local if weights is None else self.local * np.sqrt(weights)
+        band = None if rows.band is None else self._local_by(rows.band, local, local)
+        outer = None
+        if rows.left is not None and rows.right is not None:
+            left = products(local, rows.left)
+            right = left if rows.right is rows.left else products(local, rows.right)
+            outer = rows.sign * cross(left, right)
+        return self._local_by(rows.diagonal, local, local), band, outer
 
     def information(
         self, rows: RowInformation, weights: Array | None, score: Array | None
     ) -> InformationParts:
         """Return Z'WZ, less the bend of eta times `score`, which is already weighted."""
-        local = self.local if weights is None else self.local * np.sqrt(weights)
-        n, size = local.shape[1], len(local) * self.n_equations
-        outer = None
-        if rows.left is not None and rows.right is not None:
-            left = (local[:, None] * rows.left).reshape(size, n)
-            symmetric = rows.right is rows.left
-            right = left if symmetric else (local[:, None] * rows.right).reshape(size, n)
-            outer = rows.sign * (left @ right.T)
 
         def weigh(vectors: Array) -> Array:
             return rows.times(vectors) if weights is None else rows.times(vectors) * weights
 
-        n_attributes = 0 if self.attributes is None else len(self.attributes)
-        n_others = n_attributes + sum(len(part.columns) for part in self.shared)
-        border = np.empty((size, n_others))
-        corner = np.zeros((n_others, n_others))
+        q, n, size = self.n_equations, self.local.shape[1], len(self.local) * self.n_equations
+        border: list[tuple[Matrix, int, int]] = []
+        corner: list[tuple[Matrix, int, int]] = []
+        stop = first = 0 if self.attributes is None else len(self.attributes)
         if self.attributes is not None:
-            weighed = weigh(self.attributes).reshape(n_attributes, -1)
-            with_local = weighed.reshape(self.attributes.shape) @ self.local.T
-            border[:, :n_attributes] = with_local.T.reshape(size, n_attributes)
-            with_own = self.attributes.reshape(n_attributes, -1) @ weighed.T
-            corner[:n_attributes, :n_attributes] = with_own
-        stop = n_attributes
+            weighed = weigh(self.attributes)
+            border.append((_summed(weighed, self.local).T.reshape(size, first), 0, 0))
+            corner.append((self.attributes.reshape(first, -1) @ weighed.reshape(first, -1).T, 0, 0))
         for index, part in enumerate(self.shared):
-            own = slice(stop, stop := stop + len(part.columns))
+            start, stop = stop, stop + len(part.columns)
             weighed = weigh(np.ones(n) if part.direction is None else part.direction)
             if score is not None and part.bend is not None:
                 weighed -= score * part.bend
-            border[:, own] = self._local_by_shared(weighed, part.columns)
+            with_local = self._local_by(weighed, self.local, part.columns)
+            if score is not None and part.scored:
+                bend = self.by_equation(score * self.shrink, part.columns).T
+                with_local = with_local - _laid_out([(bend, size - q, 0)], with_local.shape)
+            border.append((with_local, 0, start))
             if self.attributes is not None:
                 along = (self.attributes * weighed).sum(axis=1)
-                corner[:n_attributes, own] = along @ part.columns.T
-            row = n_attributes
+                corner.append((cross(along, part.columns), 0, start))
+            row = first
             for earlier in self.shared[: index + 1]:
-                other = slice(row, row := row + len(earlier.columns))
-                corner[other, own] = earlier.columns @ (part.columns * earlier.along(weighed)).T
-        band = None if rows.band is None else self._local_grams(rows.band, local)
+                piece = cross(earlier.columns, part.columns * earlier.along(weighed))
+                corner.append((piece, row, start))
+                row += len(earlier.columns)
         return InformationParts(
-            self._local_grams(rows.diagonal, local), band, outer, border, corner
+            *self._local_pieces(rows, weights),
+            _laid_out(border, (size, stop)),
+            _laid_out(corner, (stop, stop)),
         )
-
-    def _local_by_shared(self, values: Array, columns: Array) -> Array:
-        if len(self.local) == 1:
-            return self.by_equation(values * self.local, columns).T
-        products = self.local[:, None] * self._spread(values)
-        return products.reshape(-1, products.shape[-1]) @ columns.T

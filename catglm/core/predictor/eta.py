@@ -2,127 +2,190 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from catglm.core import Array
-from catglm.core.distributions.row_information import ones_above
 from catglm.core.information import BorderedInformation, DenseInformation, Information
-from catglm.core.predictor.design import Design, InformationParts, Shared
+from catglm.core.predictor.columns import stack
+from catglm.core.predictor.design import Design, InformationParts
+from catglm.core.predictor.parts import (
+    COLUMN_ORDER,
+    PARTS,
+    Attributes,
+    Coefficients,
+    Intercepts,
+    Part,
+    Scores,
+    Shape,
+    Sum,
+)
+from catglm.core.predictor.parts import THRESHOLDS as THRESHOLDS
+from catglm.core.predictor.sparse_information import SparseInformation
 from catglm.core.rows import Rows
 
-THRESHOLDS = ("flexible", "equidistant", "symmetric")
 # From this many equations, banded algebra beats dense.
 _MANY_EQUATIONS = 100
+_PAIR = np.array([[0], [1]])
 
 
-def threshold_basis(kind: str, n_equations: int) -> dict[str, Array]:
-    """Return the named columns that structured intercepts are a combination of."""
-    position = np.arange(float(n_equations))
-    if kind == "equidistant":
-        return {"first": np.ones(n_equations), "spacing": position}
-    side = position - (n_equations - 1) / 2
-    distances = {
-        f"distance{number}": np.sign(side) * (np.abs(side) == distance)
-        for number, distance in enumerate(side[side > 0], start=1)
-    }
-    return {"center": np.ones(n_equations), **distances}
-
-
-class Coefficients(NamedTuple):
-    """The parts of the parameter vector, in order. Any leading axes are kept."""
-
-    intercepts: Array
-    attributes: Array
-    global_: Array
-    local: Array  # (columns, q)
-    stereotype: Array
-    phi: Array  # without the first, which is 1
-    scale: Array
-    shape: Array
-
-    def flat(self) -> Array:
-        """Join the parts again."""
-        local = self.local.reshape(*self.scale.shape[:-1], -1)
-        return np.concatenate(self._replace(local=local), axis=-1)
-
-    def scores(self) -> Array:
-        """Return all q stereotype scores."""
-        return np.concatenate([np.ones((*self.phi.shape[:-1], 1)), self.phi], axis=-1)
+def _runs(sizes: Mapping[str, int]) -> dict[str, slice]:
+    ends = pairwise(accumulate(sizes.values(), initial=0))
+    return {name: slice(*run) for name, run in zip(sizes, ends)}
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """eta_j = (alpha_j + sign * (a_j'k + x'b + x'b_j + phi_j x'b + offset)) / exp(z'g)."""
+    """eta_j = (alpha_j + sign * (a_j'k + x'b + x'b_j + phi_j x'b + offset)) / exp(z'g).
 
-    n_equations: int
-    n_local: int = 0
-    n_stereotype: int = 0
-    n_global: int = 0
-    n_scale: int = 0
-    n_attributes: int = 0
-    n_shape: int = 0
-    thresholds: str = "flexible"
+    `parts` holds one of each of `PARTS`, in that order. Those that the model lacks are empty.
+    `n_stored` is about how many numbers x stores for a row, if that is not one for each column.
+    """
+
+    parts: tuple[Part, ...]
     sign: float = 1.0
+    n_stored: int | None = None
+    # TEMPORARY
+    n_local: Any = None
+    n_stereotype: Any = None
+    n_shape: Any = None
+
+    def __post_init__(self) -> None:
+        if self.n_local is not None:
+            new = Predictor(self.parts).with_columns(
+                {"local": self.n_local, "stereotype": self.n_stereotype}
+            )
+            vars(self)["parts"] = (new if self.n_shape else new.without_shape()).parts
+        vars(self).update(
+            n_local=self.parts[3].n_columns,
+            n_stereotype=self.parts[4].n_columns,
+            n_shape=self.parts[-1].size,
+        )
+
+    @classmethod
+    def of(
+        cls,
+        n_equations: int,
+        columns: Mapping[str, int],
+        attributes: Sequence[bool] = (),
+        shape: bool = False,
+        thresholds: str = "flexible",
+        sign: float = 1.0,
+        n_stored: int | None = None,
+    ) -> Predictor:
+        """Build from the number of columns with each effect, and which attributes are local."""
+        q = n_equations
+        special = (
+            Intercepts(q, thresholds=thresholds),
+            Attributes(q, local=tuple(attributes)),
+            Scores(q, present=bool(columns.get("stereotype"))),
+            Shape(q, present=shape),
+        )
+        given = {type(part): part for part in special}
+        parts = (given.get(kind) or kind(q, columns.get(kind.effect, 0)) for kind in PARTS)
+        return cls(tuple(parts), sign, n_stored)
+
+    def with_columns(self, columns: Mapping[str, int]) -> Predictor:
+        """Return the predictor with other numbers of columns for some effects."""
+        counts = {part.effect: part.n_columns for part in self.parts} | dict(columns)
+        parts = (
+            replace(part, present=bool(counts["stereotype"]))
+            if isinstance(part, Scores)
+            else replace(part, n_columns=counts[part.effect])
+            for part in self.parts
+        )
+        return Predictor(tuple(parts), self.sign, self.n_stored)
+
+    def without_shape(self) -> Predictor:
+        """Return the predictor for a cdf whose shape is fixed."""
+        return Predictor((*self.parts[:-1], Shape(self.n_equations)), self.sign, self.n_stored)
+
+    @cached_property
+    def _intercepts(self) -> Intercepts:
+        assert isinstance(self.parts[0], Intercepts)
+        return self.parts[0]
+
+    @cached_property
+    def _present(self) -> dict[str, Part]:
+        return {part.effect: part for part in self.parts if part.design_size}
+
+    def has(self, effect: str) -> bool:
+        """Tell whether the model has a part, such as "scale", "stereotype" or "shape"."""
+        return effect in self._present
+
+    @cached_property
+    def n_equations(self) -> int:
+        """The number of equations, q."""
+        return self.parts[0].n_equations
+
+    @property
+    def thresholds(self) -> str:
+        """How the intercepts are structured."""
+        return self._intercepts.thresholds
 
     @cached_property
     def constraint(self) -> Array | None:
         """The matrix from intercept parameters to the q intercepts, or None if they are free."""
-        if self.thresholds == "flexible":
-            return None
-        return np.column_stack(list(threshold_basis(self.thresholds, self.n_equations).values()))
+        return self._intercepts.constraint
 
     @cached_property
-    def slices(self) -> list[slice]:
-        """Where each field of `Coefficients` lies in the parameter vector."""
-        q = self.n_equations
-        sizes = (
-            q if self.constraint is None else self.constraint.shape[1],
-            self.n_attributes,
-            self.n_global,
-            self.n_local * q,
-            self.n_stereotype,
-            q - 1 if self.n_stereotype else 0,
-            self.n_scale,
-            self.n_shape,
-        )
-        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    def positions(self) -> dict[str, slice]:
+        """Where each part lies in the parameter vector, by effect."""
+        return _runs({part.effect: part.size for part in self.parts})
 
     @cached_property
-    def columns(self) -> list[slice]:
-        """Where the local, stereotype, global and scale columns lie in x."""
-        sizes = (self.n_local, self.n_stereotype, self.n_global, self.n_scale)
-        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    def counts(self) -> dict[str, int]:
+        """The number of columns of x with each effect, in the order of x."""
+        counts = {part.effect: part.n_columns for part in self.parts}
+        return {effect: counts[effect] for effect in COLUMN_ORDER}
 
-    @property
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where the columns with each effect lie in x."""
+        return _runs(self.counts)
+
+    @cached_property
+    def n_columns(self) -> int:
+        """The number of columns of x."""
+        return sum(self.counts.values())
+
+    @cached_property
     def size(self) -> int:
         """The number of parameters."""
-        return self.slices[-1].stop
+        return sum(part.size for part in self.parts)
 
-    @property
+    @cached_property
     def linear(self) -> bool:
         """Whether eta is linear in the parameters and the cdf is fixed."""
-        return not (self.n_stereotype or self.n_scale or self.n_shape)
+        return all(part.linear for part in self._present.values())
 
-    @property
+    @cached_property
     def parallel(self) -> bool:
         """Whether the equations differ only in their intercepts."""
-        return not (self.n_local or self.n_stereotype or self.n_attributes)
+        return all(part.parallel for part in self._present.values())
+
+    def start(self, intercepts: Array) -> Array:
+        """Return the parameters at which no column has an effect, given q intercepts."""
+        params = np.repeat([part.start for part in self.parts], [part.size for part in self.parts])
+        params[self.positions["intercept"]] = self.structured(intercepts)
+        return params
 
     def split(self, params: Array) -> Coefficients:
         """Cut parameters (..., k) into views of their parts."""
-        parts = [params[..., part] for part in self.slices]
-        parts[3] = parts[3].reshape(*params.shape[:-1], self.n_local, self.n_equations)
-        return Coefficients(*parts)
+        parts = {effect: params[..., run] for effect, run in self.positions.items()}
+        shape = (*params.shape[:-1], self.counts["local"], self.n_equations)
+        parts["local"] = parts["local"].reshape(shape)
+        return Coefficients(*parts.values())
 
     def intercepts(self, coefficients: Coefficients) -> Array:
-        """Return the q intercepts, whatever their specification."""
-        free = coefficients.intercepts
-        return free if self.constraint is None else free @ self.constraint.T
+        """Return the q intercepts, whatever their structure."""
+        return self._intercepts.values(coefficients.intercepts)
 
     def structured(self, intercepts: Array) -> Array:
         """Return the intercept parameters that come closest to these q intercepts."""
@@ -132,75 +195,24 @@ class Predictor:
 
     def evaluate(self, params: Array, rows: Rows, paired: bool = False) -> tuple[Array, Design]:
         """Return eta and its derivative: for all q equations, or the two beside each row's y."""
-        n, coefficients = len(rows), self.split(params)
-        local, stereotype, global_, scale = (rows.x[part] for part in self.columns)
-        attributes, offset = rows.attributes, rows.offset
-        if self.sign < 0:
-            local, stereotype, global_ = -local, -stereotype, -global_
-            attributes = None if attributes is None else -attributes
-            offset = None if offset is None else -offset
-        pairs = rows.y + np.array([[0], [1]]) if paired else None
-
-        def padded(values: Array) -> Array:
-            return np.concatenate([values[..., :1], values, values[..., -1:]], axis=-1)
-
-        def for_rows(values: Array) -> Array:
-            return values[:, None] if pairs is None else padded(values).take(pairs)
-
-        common = coefficients.global_ @ global_ if self.n_global else np.zeros(n)
-        eta = for_rows(self.intercepts(coefficients)) + (
-            common if offset is None else common + offset
+        coefficients = self.split(params)
+        total = Sum(rows, rows.y + _PAIR if paired else None, self.sign)
+        for effect, part in self._present.items():
+            part.add(total, coefficients, rows.x[self.spans[effect]] if part.n_columns else rows.x)
+        local = stack(total.local)
+        return total.eta, Design(
+            self.n_equations, local, total.attributes, total.shared, total.pairs
         )
-        shared = [Shared(global_)] if self.n_global else []
-        local_columns = [np.ones((1, n))]
-        if self.n_local:
-            local_columns.append(local)
-            if pairs is None:
-                eta += coefficients.local.T @ local
-            else:
-                eta += (padded(coefficients.local).T @ local).take(pairs * n + np.arange(n))
-        if self.n_stereotype:
-            index = coefficients.stereotype @ stereotype
-            phi = for_rows(coefficients.scores())
-            eta += phi * index
-            local_columns.append(index[None])
-            shared.append(Shared(stereotype, phi))
-        if attributes is not None:
-            attributes = np.ascontiguousarray(attributes)
-            eta += np.tensordot(coefficients.attributes, attributes, axes=1)
-        local = np.concatenate(local_columns) if len(local_columns) > 1 else local_columns[0]
-        if self.n_scale:
-            # Past this, every probability has long since reached its limit.
-            shrink = np.exp(-np.clip(coefficients.scale @ scale, -340.0, 340.0))
-            eta *= shrink
-            local *= shrink
-            attributes = None if attributes is None else attributes * shrink
-            shared = [
-                Shared(part.columns, shrink if part.direction is None else shrink * part.direction)
-                for part in shared
-            ]
-            shared.append(Shared(scale, -eta, -1.0))
-        return eta, Design(self.n_equations, local, attributes, shared, pairs)
-
-    def add_stereotype_bend(self, parts: InformationParts, design: Design, score: Array) -> None:
-        """Add the part of the observed information that comes from the product phi_j * b."""
-        columns = design.shared[1 if self.n_global else 0].columns
-        start = self.n_attributes + self.n_global
-        bend = design.by_equation(score * design.local[0], columns).T
-        parts.border[-self.n_equations :, start : start + self.n_stereotype] -= bend
 
     @cached_property
     def _order(self) -> Array | None:
-        """The design's coefficient for each parameter, or None if they are in the same order."""
-        if not (self.n_local or self.n_stereotype):
+        """The design's coefficients in the order of the parameters, or None if they are in it."""
+        if not any(part.by_equation for part in [*self._present.values()][1:]):
             return None
-        q = self.n_equations
-        sizes = (q, self.n_local * q, q * bool(self.n_stereotype))
-        others = (self.n_attributes + self.n_global, self.n_stereotype, self.n_scale + self.n_shape)
-        alpha, local, phi, common, stereotype, rest = (
-            np.arange(*ends) for ends in pairwise(accumulate(sizes + others, initial=0))
-        )
-        return np.concatenate([alpha, common, local, stereotype, phi[1:], rest])
+        in_design = sorted(self.parts, key=lambda part: not part.by_equation)
+        runs = _runs({part.effect: part.design_size for part in in_design})
+        sizes = {part.effect: part.size for part in self.parts} | {"intercept": self.n_equations}
+        return np.concatenate([np.arange(runs[e].stop - sizes[e], runs[e].stop) for e in sizes])
 
     def collect(self, derivative: Array, axis: int = -1) -> Array:
         """Turn a derivative in the design's coefficients into one in the parameters."""
@@ -211,27 +223,39 @@ class Predictor:
         intercepts, rest = np.split(derivative.swapaxes(axis, -1), [self.n_equations], axis=-1)
         return np.concatenate([intercepts @ self.constraint, rest], axis=-1).swapaxes(axis, -1)
 
+    @cached_property
+    def collector(self) -> sparse.csr_array:
+        """`collect` as a matrix, (k, the design's coefficients)."""
+        matrix = sparse.eye_array(sum(part.design_size for part in self.parts), format="csr")
+        if self._order is not None:
+            matrix = matrix[self._order]
+        if self.constraint is None:
+            return matrix
+        q = self.n_equations
+        return sparse.vstack([sparse.csr_array(self.constraint.T) @ matrix[:q], matrix[q:]], "csr")
+
+    def distribute(self, moves: Array) -> Array:
+        """Turn moves in the parameters, (k,) or (r, k), into moves in the design's coefficients."""
+        if self._order is None and self.constraint is None:
+            return moves
+        return (self.collector.T @ moves.T).T
+
     def assemble(self, parts: InformationParts) -> Information:
         """Join the pieces of Z'WZ into the information about the parameters."""
-        diagonal, band, outer, border, corner = parts
-        q, m, _ = diagonal.shape
-        if len(corner) > 1:
-            corner = corner * ones_above(len(corner), 0)
-            corner += corner.T * ones_above(len(corner), 1).T
-        if m == 1 and outer is None and self.constraint is None and q >= _MANY_EQUATIONS:
-            beside = np.zeros(q - 1) if band is None else band[:-1, 0, 0]
-            return BorderedInformation(diagonal[:, 0, 0], beside, border, corner)
-        size, equation = m * q, np.arange(q)
-        if outer is None:
-            local = np.zeros((m, q, m, q))
-        else:
-            local = outer.reshape(m, q, m, q) * ones_above(q, 1)[:, None]
-        if band is not None:
-            local[:, equation[:-1], :, equation[1:]] = band[:-1]
-        local = local + local.transpose(2, 3, 0, 1)
-        local[:, equation, :, equation] = diagonal
-        matrix = np.empty((size + len(corner),) * 2)
-        matrix[:size, :size] = local.reshape(size, size)
-        matrix[size:, size:] = corner
-        matrix[:size, size:], matrix[size:, :size] = border, border.T
-        return DenseInformation(self.collect(self.collect(matrix), axis=0))
+        q = self.n_equations
+        plain = parts.diagonal.shape[1] == 1 and parts.outer is None and self.constraint is None
+        if plain and q >= _MANY_EQUATIONS:
+            return BorderedInformation(*parts.bordered())
+        if not parts.sparse:
+            return DenseInformation(self.collect(self.collect(parts.dense_matrix()), axis=0))
+        matrix = parts.sparse_matrix()
+        if self._order is not None or self.constraint is not None:
+            matrix = self.collector @ matrix @ self.collector.T
+        return SparseInformation(sparse.csr_array(matrix), self.positions["local"], q)
+
+    # TEMPORARY: the names that callers are being moved from.
+    n_global = property(lambda self: self.counts["global"])
+    n_scale = property(lambda self: self.counts["scale"])
+    n_attributes = property(lambda self: self.parts[1].size)
+    columns = property(lambda self: list(self.spans.values()))
+    slices = property(lambda self: list(self.positions.values()))

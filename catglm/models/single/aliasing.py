@@ -10,7 +10,8 @@ import numpy as np
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
 from catglm.core.optimize.row_objective import RowObjective
-from catglm.core.predictor.basis import ColumnSummary, independent_columns
+from catglm.core.predictor.basis import ColumnSummary
+from catglm.core.predictor.geometry import independent_columns
 from catglm.core.rows import Rows
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Part, Regressor
@@ -21,7 +22,7 @@ from catglm.models.single.specification import SingleSpecification
 
 def collinear(specification: SingleSpecification, geometry: ColumnSummary) -> list[Regressor]:
     """List the columns that are constant, or combinations of earlier ones."""
-    scale = specification.likelihood.predictor.columns[-1]
+    scale = specification.likelihood.predictor.spans["scale"]
     kept = {*geometry.independent(slice(scale.start)), *geometry.independent(scale)}
     return [column for position, column in enumerate(specification.columns) if position not in kept]
 
@@ -91,7 +92,7 @@ def unidentified(specification: SingleSpecification, objective: RowObjective) ->
     suspects = dict(
         zip(
             [*positions.attributes, *positions.scale],
-            [*owners, *specification.columns[predictor.columns[-1]]],
+            [*owners, *specification.columns[predictor.spans["scale"]]],
         )
     )
     order = np.array(sorted(range(predictor.size), key=suspects.__contains__))

@@ -17,16 +17,15 @@ from catglm.core.distributions.cdfs import AnyCdf, StudentFamily
 from catglm.core.distributions.ratios import Ratio
 from catglm.core.expansion import Expansion
 from catglm.core.likelihood import Likelihood
-from catglm.core.predictor.eta import Predictor, threshold_basis
+from catglm.core.predictor.eta import Predictor
+from catglm.core.predictor.parts import COLUMN_ORDER, Entry, Part
 from catglm.core.rows import Rows
 from catglm.data.columns import Table
 from catglm.data.sample import Observations, Sample
-from catglm.formula.encoder import Regressor
+from catglm.formula.encoder import Regressor, Storage
 from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
 from catglm.inference.specification import Outline, Specification, View
 from catglm.messages import listing
-
-_COLUMN_ORDER = ("local", "stereotype", "global", "scale")
 
 
 def spell_terms(terms: Sequence[ModelTerm]) -> tuple[str, str | None]:
@@ -113,66 +112,50 @@ class SingleSpecification(Specification):
         attributes = set(self.attributes)
         return sorted(
             (r for r in self.active if r not in attributes),
-            key=lambda r: _COLUMN_ORDER.index(r.effect),
+            key=lambda r: COLUMN_ORDER.index(r.effect),
         )
+
+    @cached_property
+    def storage(self) -> Storage:
+        """How the columns of x are stored."""
+        return self.encoder.storage(self.columns)
 
     @cached_property
     def likelihood(self) -> Likelihood:
         """The likelihood in the public parameters."""
         q = len(self.response.categories) - 1
-        count = Counter(r.effect for r in self.columns)
-        predictor = Predictor(
+        predictor = Predictor.of(
             q,
-            n_local=count["local"],
-            n_stereotype=count["stereotype"],
-            n_global=count["global"],
-            n_scale=count["scale"],
-            n_attributes=sum(q if r.effect == "local" else 1 for r in self.attributes),
-            n_shape=int(isinstance(self.cdf, StudentFamily)),
+            Counter(r.effect for r in self.columns),
+            attributes=[r.effect == "local" for r in self.attributes],
+            shape=isinstance(self.cdf, StudentFamily),
             # Any one or two intercepts are equidistant and symmetric already.
             thresholds=self.thresholds if q > 2 else "flexible",
             sign=1.0 if self.sign == "plus" else -1.0,
+            n_stored=self.storage.n_stored,
         )
         return Likelihood(self.ratio, self.cdf, predictor)
 
+    def regressors_of(self, part: Part) -> list[Regressor]:
+        """List the regressors that a part of the predictor multiplies."""
+        spans = self.likelihood.predictor.spans
+        return self.columns[spans[part.effect]] if part.effect in spans else self.attributes
+
+    def _parameter(self, part: Part, regressors: list[Regressor], entry: Entry) -> Parameter:
+        category = None if entry.equation is None else self.equations[entry.equation]
+        suffix = "" if entry.equation is None else f"[{category}]"
+        if entry.column is None:
+            return Parameter(entry.name + suffix, part.effect, category=category)
+        r = regressors[entry.column]
+        return Parameter(marked(r.effect, r.name) + suffix, r.effect, r.term, r.name, category)
+
     @cached_property
     def parameters(self) -> list[Parameter]:
-        predictor, categories = self.likelihood.predictor, self.equations[:-1]
-
-        def slopes(regressors: Sequence[Regressor], effect: str | None = None) -> list[Parameter]:
-            return [
-                Parameter(
-                    marked(r.effect, r.name) + suffix,
-                    r.effect,
-                    r.term,
-                    r.name,
-                    category,
-                )
-                for r in regressors
-                if effect in (None, r.effect)
-                for suffix, category in (
-                    [(f"[{c}]", c) for c in categories] if r.effect == "local" else [("", None)]
-                )
-            ]
-
-        if predictor.constraint is None:
-            intercepts = [Parameter(f"Intercept[{c}]", "intercept", category=c) for c in categories]
-        else:
-            intercepts = [
-                Parameter(f"Intercept.{name}", "intercept")
-                for name in threshold_basis(self.thresholds, len(categories))
-            ]
         return [
-            *intercepts,
-            *slopes(self.attributes),
-            *(parameter for effect in SLOPES for parameter in slopes(self.columns, effect)),
-            *(
-                Parameter(f"phi[{c}]", "phi", category=c)
-                for c in categories[1:]
-                if predictor.n_stereotype
-            ),
-            *slopes(self.columns, "scale"),
-            *[Parameter("cdf.log_df", "shape")] * predictor.n_shape,
+            self._parameter(part, regressors, entry)
+            for part in self.likelihood.predictor.parts
+            for regressors in [self.regressors_of(part)]
+            for entry in part.entries()
         ]
 
     @cached_property
@@ -210,7 +193,7 @@ class SingleSpecification(Specification):
         dense = predictor.size - banded * predictor.n_equations
         if (
             dense > limits.PARAMETERS
-            or len(self.columns) * sample.rows_at_once > limits.DESIGN_CELLS
+            or self.storage.n_stored * sample.rows_at_once > limits.DESIGN_CELLS
         ):
             term, width = Counter(r.term for r in self.active).most_common(1)[0]
             raise ValueError(
@@ -236,7 +219,7 @@ class SingleSpecification(Specification):
         elif not isinstance(self._position, slice):
             codes = self._position.take(codes)
         offset = table.columns.get(self.offset or "")
-        x = self.encoder.encode(table, self.columns)
+        x = self.storage.encode(table)
         return Rows(
             x, codes, len(self.order) - 1, weights, None if offset is None else np.asarray(offset)
         )

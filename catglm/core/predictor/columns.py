@@ -1,0 +1,275 @@
+"""X transposed, (p, n): a plain array, or dense columns mixed with indexed and sparse ones.
+
+Both kinds take the same operators, so most code need not know which it has: ``b @ x``, ``x @ s``,
+``x * weights``, ``x[columns]`` and ``x[:, rows]``. The functions here cover the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+from scipy import sparse
+
+from catglm.core import Array
+
+Matrix = Array | sparse.sparray
+
+
+@dataclass(frozen=True, eq=False)
+class MixedColumns:
+    """Columns of which some are stored only where they are not zero.
+
+    Attributes
+    ----------
+    is_dense : ndarray of bool (p,)
+    dense : ndarray (dense columns, n)
+    entries : sparse array (cells, n), compressed by observation
+        A factor has a cell for each level, and one entry on each row.
+    contrast : sparse array (other columns, cells), optional
+        The other columns are ``contrast @ entries``, or else `entries` itself.
+    """
+
+    is_dense: Array
+    dense: Array
+    entries: sparse.csc_array
+    contrast: sparse.csr_array | None = None
+
+    # Makes numpy leave ``array @ columns`` and ``array * columns`` to this class.
+    __array_priority__ = 100.0
+
+    @classmethod
+    def sparse(cls, entries: Any, contrast: Any = None) -> MixedColumns:
+        """Hold a sparse matrix (cells, n)."""
+        size = (entries if contrast is None else contrast).shape[0]
+        dense = np.empty((0, entries.shape[1]))
+        return cls(np.zeros(size, bool), dense, sparse.csc_array(entries, dtype=float), contrast)
+
+    @classmethod
+    def indexed(cls, codes: Array, values: Array, contrast: sparse.csr_array) -> MixedColumns:
+        """Hold ``contrast[:, codes] * values`` with one index for each row."""
+        index = np.int32 if max(len(codes), contrast.shape[1]) < 2**31 else np.intp
+        layout = (values, codes.astype(index), np.arange(len(codes) + 1, dtype=index))
+        entries = sparse.csc_array(layout, shape=(contrast.shape[1], len(codes)))
+        if np.bincount(contrast.indices).max(initial=0) <= 1:
+            return cls.sparse(contrast.tocsc() @ entries)  # No more entries, and one step fewer.
+        return cls.sparse(entries, contrast)
+
+    def __len__(self) -> int:
+        return len(self.is_dense)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of columns and of observations."""
+        return len(self), self.dense.shape[1]
+
+    @cached_property
+    def positions(self) -> tuple[Array, Array]:
+        """Where the dense columns stand, and where the others do."""
+        return np.flatnonzero(self.is_dense), np.flatnonzero(~self.is_dense)
+
+    def coded(self, by_cell: Matrix) -> Matrix:
+        """Turn values for each cell into values for each column that is not dense."""
+        return by_cell if self.contrast is None else self.contrast @ by_cell
+
+    def _interleaved(self, dense: Array, others: Array) -> Array:
+        result = np.empty((len(self), *dense.shape[1:]), np.result_type(dense, others))
+        result[self.positions[0]], result[self.positions[1]] = dense, others
+        return result
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self._interleaved(self.dense, densified(self.coded(self.entries)))
+
+    def __matmul__(self, values: Array) -> Array:
+        return self._interleaved(self.dense @ values, self.coded(self.entries @ values))
+
+    def __rmatmul__(self, coefficients: Array) -> Array:
+        others = coefficients[..., self.positions[1]].T
+        by_cell = others if self.contrast is None else self.contrast.T @ others
+        return coefficients[..., self.positions[0]] @ self.dense + (self.entries.T @ by_cell).T
+
+    def __mul__(self, weights: Array | float) -> MixedColumns:
+        old = self.entries
+        factors = np.repeat(np.broadcast_to(weights, old.shape[1]), np.diff(old.indptr))
+        entries = sparse.csc_array((old.data * factors, old.indices, old.indptr), shape=old.shape)
+        return replace(self, dense=self.dense * weights, entries=entries)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> MixedColumns:
+        return self * -1.0
+
+    def __getitem__(self, index: Any) -> Columns:
+        if isinstance(index, tuple):
+            return replace(self, dense=self.dense[:, index[1]], entries=self.entries[:, index[1]])
+        chosen = np.arange(len(self))[index]
+        if not chosen.ndim:
+            return np.asarray(self[chosen[None]])[0]
+        if np.array_equal(chosen, np.arange(len(self))):
+            return self
+        is_dense = self.is_dense[chosen]
+        dense = self.dense[np.searchsorted(self.positions[0], chosen[is_dense])]
+        if is_dense.all():
+            return dense
+        others = np.searchsorted(self.positions[1], chosen[~is_dense])
+        if self.contrast is None:
+            return MixedColumns(is_dense, dense, self.entries[others])
+        return MixedColumns(is_dense, dense, self.entries, self.contrast[others])
+
+    def take(self, index: Array, axis: int) -> Columns:
+        """Select columns (axis 0) or observations, as an array does."""
+        return self[:, index] if axis else self[index]
+
+    def rescaled(self, dense: Array, factors: Array) -> MixedColumns:
+        """Replace the dense columns, and multiply each of the others by its factor."""
+        if self.contrast is not None:
+            return replace(self, dense=dense, contrast=sparse.diags_array(factors) @ self.contrast)
+        old = self.entries
+        layout = (old.data * factors.take(old.indices), old.indices, old.indptr)
+        return replace(self, dense=dense, entries=sparse.csc_array(layout, shape=old.shape))
+
+
+Columns = Array | MixedColumns
+
+
+def densified(matrix: Matrix) -> Array:
+    """Return a plain array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _mixed(x: Columns) -> MixedColumns:
+    if isinstance(x, MixedColumns):
+        return x
+    return MixedColumns(np.ones(len(x), bool), x, sparse.csc_array((0, x.shape[1])))
+
+
+def dense_part(x: Columns) -> Array:
+    """Return the columns that are stored in full."""
+    return x.dense if isinstance(x, MixedColumns) else x
+
+
+def stored_width(x: Columns) -> int:
+    """Count the numbers that are stored for an average row."""
+    if isinstance(x, MixedColumns):
+        return len(x.dense) + -(-x.entries.nnz // max(x.shape[1], 1))
+    return len(x)
+
+
+def stack(blocks: Sequence[Columns]) -> Columns:
+    """Put blocks of columns one after another."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if not any(isinstance(block, MixedColumns) for block in blocks):
+        return np.concatenate(blocks)
+    held = [block for block in blocks if isinstance(block, MixedColumns)]
+    contrast = None
+    if any(block.contrast is not None for block in held):
+        own = [block.coded(sparse.eye_array(block.entries.shape[0])) for block in held]
+        contrast = sparse.block_diag(own, format="csr")
+    entries = [block.entries for block in held]
+    return MixedColumns(
+        np.concatenate([_mixed(block).is_dense for block in blocks]),
+        np.concatenate([dense_part(block) for block in blocks]),
+        entries[0] if len(held) == 1 else sparse.vstack(entries, format="csc"),
+        contrast,
+    )
+
+
+def join_rows(parts: Sequence[Any]) -> Any:
+    """Join arrays, or columns with one layout, along the observations."""
+    dense = np.concatenate([dense_part(part) for part in parts], axis=-1)
+    if not isinstance(parts[0], MixedColumns):
+        return dense
+    entries = sparse.hstack([part.entries for part in parts], format="csc")
+    return replace(parts[0], dense=dense, entries=entries)
+
+
+@overload
+def products(x: Array, values: Array) -> Array: ...
+@overload
+def products(x: Columns, values: Array) -> Columns: ...
+def products(x: Columns, values: Array) -> Columns:
+    """Multiply each column by each row of `values` (q, n), giving (p q, n) with q fastest."""
+    q, n = values.shape
+    if not isinstance(x, MixedColumns):
+        return (x[:, None] * values).reshape(len(x) * q, n)
+    old = x.entries
+    data = old.data[:, None] * np.repeat(values.T, np.diff(old.indptr), axis=0)
+    cells = old.indices[:, None] * np.intp(q) + np.arange(q)
+    layout = (data.ravel(), cells.ravel(), old.indptr * np.intp(q))
+    return MixedColumns(
+        np.repeat(x.is_dense, q),
+        products(x.dense, values),
+        sparse.csc_array(layout, shape=(old.shape[0] * q, n)),
+        None if x.contrast is None else sparse.kron(x.contrast, sparse.eye_array(q), format="csr"),
+    )
+
+
+def placed(pieces: Sequence[tuple[Matrix, Array, Array]], shape: tuple[int, int]) -> Matrix:
+    """Sum matrices into a sparse one. Each comes with the rows and the columns that it goes to."""
+    found = [(sparse.coo_array(piece), rows, columns) for piece, rows, columns in pieces]
+    data, row, column = (
+        np.concatenate(part)
+        for part in zip(*((m.data, rows[m.row], columns[m.col]) for m, rows, columns in found))
+    )
+    return sparse.csr_array((data, (row, column)), shape=shape)
+
+
+def cross(first: Columns, second: Columns) -> Matrix:
+    """Return ``first @ second.T``, which is sparse if both are mixed."""
+    if not isinstance(second, MixedColumns):
+        return first @ second.T
+    if not isinstance(first, MixedColumns):
+        return (second @ first.T).T
+    both = second.coded(first.coded(first.entries.tocsr() @ second.entries.T).T).T
+    pieces = [
+        (first @ second.dense.T, np.arange(len(first)), second.positions[0]),
+        (second.coded(second.entries @ first.dense.T).T, first.positions[0], second.positions[1]),
+        (both, first.positions[1], second.positions[1]),
+    ]
+    return placed(pieces, (len(first), len(second)))
+
+
+def combined(weights: sparse.csr_array, x: Columns) -> sparse.csr_array:
+    """Return ``weights @ x`` as a sparse matrix, at the cost of only the products that occur."""
+    x = _mixed(x)
+    on_dense, on_others = (weights[:, positions] for positions in x.positions)
+    used = np.flatnonzero(np.diff(on_dense.indptr))
+    spread = sparse.eye_array(weights.shape[0], format="csc")[:, used]
+    by_cell = on_others if x.contrast is None else on_others @ x.contrast
+    return by_cell @ x.entries + spread @ sparse.csr_array(on_dense[used].toarray() @ x.dense)
+
+
+def magnitudes(x: Columns) -> Array:
+    """Return the largest absolute value in each column that is not dense."""
+    x = _mixed(x)
+    by_cell = np.zeros(x.entries.shape[0])
+    np.maximum.at(by_cell, x.entries.indices, np.abs(x.entries.data))
+    if x.contrast is None:
+        return by_cell
+    return abs(x.contrast * by_cell).max(axis=1).toarray().ravel()
+
+
+def squared(x: Columns) -> Columns:
+    """Square every value."""
+    if not isinstance(x, MixedColumns):
+        return x * x
+    # A row has at most one entry among the cells of a column, so there are no cross terms.
+    contrast = None if x.contrast is None else x.contrast.power(2)
+    return MixedColumns(x.is_dense, x.dense * x.dense, x.entries.power(2), contrast)
+
+
+def moments(x: Columns, weights: Array | None = None) -> tuple[Array, Array]:
+    """Return each column's weighted sum, and its weighted sum of squares."""
+    weights = np.ones(x.shape[1]) if weights is None else weights
+    return x @ weights, squared(x) @ weights
+
+
+def equal(first: Columns, second: Columns) -> bool:
+    """Tell whether columns with one layout hold the same values."""
+    if isinstance(first, MixedColumns) and (first.entries != _mixed(second).entries).nnz:
+        return False
+    return np.array_equal(dense_part(first), dense_part(second))
