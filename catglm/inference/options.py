@@ -10,7 +10,8 @@ from catglm.core.optimize.solver import METHODS, Settings
 from catglm.core.penalties.penalty import Penalty
 from catglm.core.penalties.table import PENALTY_KEYWORDS, resolve_penalty
 from catglm.data.sample import Provenance
-from catglm.inference.variance.estimators import ModelBased, Variance, resolve_variance
+from catglm.inference.variance.estimators import ModelBased, Variance
+from catglm.inference.variance.table import resolve_variance
 from catglm.messages import check_choice, check_count
 
 FIT_KEYWORDS = (

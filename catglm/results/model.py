@@ -16,14 +16,14 @@ from catglm.core import Array
 from catglm.core.optimize.search import Restart
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
-from catglm.data.columns import is_vector
-from catglm.data.sample import GROUPS, STRATA, Sample
+from catglm.data.columns import is_names, is_vector
+from catglm.data.sample import DESIGN_COLUMNS, Sample
 from catglm.formula.new_data import NewRows
 from catglm.formula.scope import Scope
 from catglm.inference.effects.prediction import predict, refuse_lone_offset
 from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.specification import Specification
-from catglm.inference.variance.estimators import design_columns
+from catglm.inference.variance.table import design_columns
 from catglm.results.request import DataOptions, Request, sort_options
 from catglm.saving.file import Saved
 from catglm.saving.values import State
@@ -41,6 +41,10 @@ class Recipe(NamedTuple):
         model = self.build(self.scope, self.options)
         model.recipe = self._replace(scope=self.scope.replay())
         return model
+
+
+def _has_rows(value: Any, scope: Scope) -> bool:
+    return is_vector(value) and len(value) == scope.n_rows
 
 
 class Model(LikelihoodModel):
@@ -125,7 +129,7 @@ class Model(LikelihoodModel):
         """
         keywords, extra = sort_options(options, FIT_KEYWORDS, ["disp"])
         clusters = design_columns(keywords.get("cov_type"), keywords.get("cov_kwds"))
-        model = self._with_clusters(clusters) if clusters else self
+        model = self._with_design(clusters) if clusters else self
         return model.fit_as_read(start_params, **keywords, **extra)
 
     def fit_as_read(self, start_params: Any = None, disp: Any = False, **keywords: Any) -> Any:
@@ -139,28 +143,30 @@ class Model(LikelihoodModel):
             )
         return results
 
-    def _with_clusters(self, clusters: dict[str, Any]) -> Self:
+    def _with_design(self, design: dict[str, Any]) -> Self:
+        """Return the model with other clusters or replicate weights."""
         recipe = self.recipe
         if recipe is not None and all(
-            isinstance(v, str) or (is_vector(v) and len(v) == recipe.scope.n_rows)
-            for v in clusters.values()
+            isinstance(v, str) or (is_names(v) and k == "replicates") or _has_rows(v, recipe.scope)
+            for k, v in design.items()
         ):
-            scope = recipe.scope.replay()
-            for key in map(recipe.scope.key_of, recipe.options.clusters.items()):
+            scope, before = recipe.scope.replay(), self.specification.gatherer.design
+            for key in before:
                 scope.vectors.pop(key, None)
             return recipe._replace(
-                scope=scope, options=replace(recipe.options, clusters=clusters)
+                scope=scope, options=replace(recipe.options, clusters=design)
             ).make()
         rows = self.sample.in_memory("Adding clusters")
-        sampled = rows.provenance.weighting == "sampling"
-        if "strata" in clusters and sampled and rows.provenance.n_zero_weight:
+        provenance, replicated = rows.provenance, "replicates" in design
+        surveyed = provenance.weighting == "sampling" or set(design) != {"groups"}
+        if replicated or (surveyed and provenance.n_zero_weight + provenance.n_missing):
             raise ValueError(
-                "This fit no longer holds its rows of weight 0, whose clusters count within "
-                "strata. Pass cov_kwds to catglm() itself."
+                "This fit no longer holds the data that the survey design needs: replicate weights,"
+                " or the clusters of rows that were dropped. Pass cov_kwds to catglm() itself."
             )
-        columns = {n: c for n, c in rows.table.columns.items() if n not in (GROUPS, STRATA)}
-        columns |= {f"({name})": rows.column(name, value) for name, value in clusters.items()}
-        provenance = replace(rows.provenance, clustered=True)
+        columns = {n: c for n, c in rows.table.columns.items() if n not in DESIGN_COLUMNS}
+        columns |= {f"({name})": rows.column(name, value) for name, value in design.items()}
+        provenance = replace(provenance, clustered=True, replicated=False)
         table = replace(rows.table, columns=columns)
         return self.on(replace(rows, table=table, provenance=provenance, outside=None))
 

@@ -8,7 +8,7 @@ from typing import Any
 from catglm.inference.diagnostics import goodness
 from catglm.inference.hypotheses import wald
 from catglm.inference.hypotheses.likelihood_ratio import lr_test
-from catglm.inference.protocol import fit_of, has_criteria, likelihood_obstacle
+from catglm.inference.protocol import fit_of, has_criteria, likelihood_obstacle, require_likelihood
 from catglm.results.fit import BaseFit
 
 
@@ -33,16 +33,20 @@ class FitStatistics:
         return self._fit.sample.nobs
 
     @property
-    def df_model(self) -> int:
-        """The number of parameters besides the intercepts."""
-        return sum(
-            parameter.effect != "intercept" for parameter in self._fit.specification.parameters
-        )
+    def effective_df(self) -> float:
+        """The number of parameters, or what a penalty leaves of it."""
+        return self._fit.effective_df
+
+    @property
+    def df_model(self) -> float:
+        """The number of parameters besides the intercepts, or what a penalty leaves of it."""
+        parameters = self._fit.specification.parameters
+        return self.effective_df - sum(parameter.effect == "intercept" for parameter in parameters)
 
     @property
     def df_resid(self) -> float:
-        """`nobs` less the number of parameters."""
-        return self.nobs - len(self._fit.estimate.params)
+        """`nobs` less `effective_df`."""
+        return self.nobs - self.effective_df
 
     def _maximum(self, what: str) -> float:
         if not has_criteria(self._fit):
@@ -59,7 +63,8 @@ class FitStatistics:
 
     @property
     def llr_pvalue(self) -> float:
-        """The p-value of `llr`."""
+        """The p-value of `llr`. It is refused for clustered rows, which `llr` takes as independent."""
+        require_likelihood(self._fit, "A likelihood ratio test", "wald_test() or anova()")
         return wald.chi2_pvalue(self.llr, self.df_model)
 
     @property

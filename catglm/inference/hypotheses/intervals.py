@@ -7,22 +7,58 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from catglm.core import Array
+from catglm.core.integration.dispersion import correlation_limits, sd_limits
 from catglm.inference.hypotheses.wald import critical_value, estimate_table, without_errors
+from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit, require_likelihood, require_maximum
-from catglm.messages import as_list, check_choice
+from catglm.messages import DataWarning, Finding, as_list, check_choice, listing
+
+# Intervals for the parameters that have a range, from the estimate and the usual margin.
+_WITHIN_RANGE = {"sd": sd_limits, "corr": correlation_limits}
 
 
-def standard_errors(fit: Fit) -> Any:
+def standard_errors(fit: Fit) -> Array:
     """Return each parameter's standard error, or NaN if it has none."""
     lacking = without_errors(fit)
     if lacking.all():
         return np.full(len(lacking), np.nan)
+    lacking |= np.isnan(fit.covariance.parameter_df)
     return np.where(lacking, np.nan, np.sqrt(fit.covariance.variances()))
 
 
 def summary_frame(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
-    """Return `estimate`, `se`, `z`, `pvalue`, `lower` and `upper` for each parameter."""
-    return estimate_table(fit.estimate.params, standard_errors(fit), fit.specification.names, alpha)
+    """Return `estimate`, `se`, `z`, `pvalue`, `lower` and `upper` for each parameter.
+
+    With clusters or sampling weights, `z` refers to Student's t on a last column, `df`. A standard
+    deviation has no `z` or `pvalue`, since 0 is the end of its range: use `lr_test`.
+    """
+    params, df = fit.estimate.params, fit.covariance.parameter_df
+    table = estimate_table(params, standard_errors(fit), fit.specification.names, alpha, df)
+    effects = np.array([parameter.effect for parameter in fit.specification.parameters])
+    for effect, limits in _WITHIN_RANGE.items():
+        if (own := effects == effect).any():
+            margins = table["upper"].to_numpy()[own] - params[own]
+            table.loc[own, ["lower", "upper"]] = np.column_stack(limits(params[own], margins))
+    if "sd" in effects:
+        table.loc[effects == "sd", ["z", "pvalue"]] = np.nan
+    return table
+
+
+def error_findings(fit: Fit) -> list[Finding]:
+    """Name the parameters that the clusters or the replicates leave without a standard error."""
+    if not fit.options.variance.clustered:
+        return []
+    unseen = np.isnan(fit.covariance.parameter_df) & ~without_errors(fit)
+    if not unseen.any():
+        return []
+    names = listing(np.array(fit.specification.names)[unseen], 8)
+    text = (
+        f"No standard error is given for {names}: one cluster alone decides each, or some replicate"
+        " lacks the rows that do, so their variation cannot be measured. Merge rare levels, or"
+        " cluster more finely."
+    )
+    return [Finding(text, DataWarning)]
 
 
 def _profile_of(fit: Fit, name: str) -> Any:
@@ -62,7 +98,9 @@ def conf_int(
     every = fit.specification.names
     wanted = every if names is None else as_list(names)
     if method == "profile":
-        profiles = (_profile_of(fit, name) for name in wanted)
+        profiles = (
+            _profile_of(fit, name) for name in progress_bar(wanted, "profiles", unit="parameters")
+        )
         return pd.DataFrame(
             [[profile.limit(side, critical) for side in (-1, 1)] for profile in profiles],
             wanted,
@@ -70,9 +108,7 @@ def conf_int(
         )
     for name in () if names is None else wanted:
         check_choice("parameter", name, every)
-    table = pd.DataFrame(
-        fit.estimate.params[:, None] + np.outer(standard_errors(fit), [-critical, critical]), every
-    )
+    table = summary_frame(fit, alpha)[["lower", "upper"]].set_axis([0, 1], axis=1)
     return table if names is None else table.loc[wanted]
 
 
@@ -99,7 +135,10 @@ def profile_likelihood(fit: Fit, name: str, points: int = 41, alpha: float = 0.0
     anchor = limits[np.isfinite(limits)].sum()
     limits = np.where(np.isfinite(limits), limits, anchor + np.array([-8, 8]) * profile.spread)
     values, roots, _ = np.array(
-        [profile.near(value) for value in np.linspace(limits[0], limits[1], points)]
+        [
+            profile.near(value)
+            for value in progress_bar(np.linspace(limits[0], limits[1], points), "profile")
+        ]
     ).T
     return pd.DataFrame(
         {"value": values, "llf": fit.estimate.loglike - roots**2 / 2, "statistic": roots**2}

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
-from scipy import special
+from scipy import linalg, special
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from catglm.core import Array
 from catglm.inference.protocol import Fit
+from catglm.inference.variance.estimators import withheld
 from catglm.inference.variance.sandwich import square_root
-from catglm.inference.variance.uncertainty import Uncertainty
 
 
 def critical_value(alpha: float, df: Any = np.inf) -> Any:
@@ -31,14 +31,13 @@ def t_pvalue(statistic: Any, df: Any = np.inf) -> Any:
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
-def withheld(fit: Fit) -> Array:
-    """Mark the parameters whose penalty leaves them no valid error."""
-    return np.concatenate(
-        [
-            np.full(len(part.estimate.params), not getattr(part.options.penalty, "has_errors", 1))
-            for part in fit.components.values()
-        ]
-    )
+def require_errors(fit: Fit, what: str) -> None:
+    """Refuse `what` if a penalty has shrunk the estimates."""
+    if withheld(fit).any():
+        raise ValueError(
+            f"{what} is not valid under this penalty, whose estimates are shrunk and selected. Fit"
+            " the chosen terms without a penalty, to new data."
+        )
 
 
 def without_errors(fit: Fit) -> Array:
@@ -64,15 +63,10 @@ def estimate_table(
     return table.assign(df=df) if np.isfinite(df).any() else table
 
 
-def _uncertainty(fit: Fit) -> Uncertainty:
-    found: Any = fit.covariance
-    return found if isinstance(found, Uncertainty) else Uncertainty(found, found.df)
-
-
 def combination_df(fit: Fit, combinations: Array) -> Array:
     """Return the df of linear combinations (m, k); NaN where the variance gives no error."""
     return np.where(
-        combinations[:, withheld(fit)].any(axis=1), np.nan, _uncertainty(fit).df_of(combinations)
+        combinations[:, withheld(fit)].any(axis=1), np.nan, fit.covariance.df_of(combinations)
     )
 
 
@@ -86,7 +80,7 @@ def combination_root(fit: Fit, combinations: Array, cov_p: Any = None) -> Array:
     root = fit.covariance.project(combinations)
     root = root if root.size else np.zeros((len(combinations), 1))
     if np.isfinite(fit.covariance.df):
-        lacking |= np.isnan(_uncertainty(fit).df_of(combinations))
+        lacking |= np.isnan(fit.covariance.df_of(combinations))
     root[lacking] = np.nan
     return root
 
@@ -114,25 +108,78 @@ def chi2_pvalue(statistic: float, df: float) -> float:
     return float(special.chdtrc(df, max(statistic, 0.0))) if df > 0 else np.nan
 
 
-def _hotelling(statistic: float, df: float, clusters: float) -> tuple[float, float]:
-    """Return the F statistic, and its second df, for a covariance estimated on `clusters` df."""
-    return statistic * (clusters - df + 1) / (clusters * df), clusters - df + 1
+class JointTest(NamedTuple):
+    """A statistic that is chi-squared on `df`, if the covariance in it is known exactly.
 
-
-def joint_pvalue(fit: Fit, statistic: float, df: float) -> float:
-    """Return the p-value of a Wald or score statistic.
-
-    With clusters, a joint test on chi-squared rejects far too often, since it inverts a noisy
-    covariance. Hotelling's distribution allows for that.
+    Attributes
+    ----------
+    covariance_df : float
+        The df of that covariance. If they are finite, the statistic is Hotelling's, a multiple of F.
+    note : str
+        Why there is no statistic, or why it is doubtful.
     """
-    if not is_hotelling(fit, df):
-        return chi2_pvalue(statistic, df)
-    ratio, second = _hotelling(statistic, df, fit.covariance.df)
-    return float(special.fdtrc(df, second, ratio))
+
+    statistic: float
+    df: int
+    covariance_df: float = np.inf
+    note: str = ""
+
+    @property
+    def df_denom(self) -> float:
+        """The second df of F."""
+        return max(self.covariance_df - self.df + 1, min(self.covariance_df, 1.0))
+
+    @property
+    def f(self) -> float:
+        """The statistic on the scale of F."""
+        return self.statistic / max(self.df, 1) / (1 + (self.df - 1) / self.df_denom)
+
+    @property
+    def pvalue(self) -> float:
+        """The upper tail of chi-squared, or of F."""
+        if np.isinf(self.covariance_df) or not self.df:
+            return chi2_pvalue(self.statistic, self.df)
+        return float(special.fdtrc(self.df, self.df_denom, self.f))
+
+    def __str__(self) -> str:
+        if np.isinf(self.covariance_df):
+            return f"chi2 {self.statistic:.3f} on {self.df} df"
+        return f"F {self.f:.3f} on {self.df} and {round(self.df_denom, 1):,.10g} df"
+
+
+def quadratic_test(values: Array, root: Array, covariance_df: float) -> JointTest:
+    """Test that independent values have mean 0, given a square root of their covariance."""
+    statistic, rank = quadratic_form(values, root)
+    if rank < len(values):
+        return JointTest(np.nan, len(values), note="too few clusters for this many coefficients")
+    return JointTest(statistic, rank, covariance_df)
+
+
+def joint_test(fit: Fit, values: Array, combinations: Array) -> JointTest:
+    """Test that independent combinations (m, k) of the parameters, with these values, are 0."""
+    if not len(values):
+        return JointTest(0.0, 0)
+    if combinations[:, without_errors(fit)].any():
+        return JointTest(np.nan, len(values), note="separated fit; use method='lr'")
+    root = combination_root(fit, combinations)
+    if np.isnan(root).any():
+        return JointTest(np.nan, len(values), note="one cluster alone decides a coefficient")
+    if len(values) > fit.covariance.df:
+        root = root[:, :1]
+    return quadratic_test(values, root, fit.covariance.joint_df(combinations))
+
+
+def null_test(fit: Fit) -> JointTest:
+    """Return the Wald test that every term's coefficients are 0."""
+    slopes = [i for i, parameter in enumerate(fit.specification.parameters) if parameter.term]
+    return joint_test(fit, fit.estimate.params[slopes], selector(fit, slopes))
+
+
+def joint_pvalue(fit: Fit, statistic: float, df: Any) -> float:
+    return JointTest(statistic, df, fit.covariance.df).pvalue
 
 
 def is_hotelling(fit: Fit, df: float) -> bool:
-    """Tell whether a test of `df` hypotheses refers to Hotelling's distribution."""
     return bool(df > 1 and np.isfinite(fit.covariance.df))
 
 
@@ -144,6 +191,7 @@ def selector(fit: Fit, positions: Sequence[int]) -> Array:
 
 
 def _constraint(fit: Fit, hypothesis: Any) -> tuple[Array, Array]:
+    require_errors(fit, "A Wald test")
     # Straight to patsy: statsmodels' own route changes with its choice of formula engine.
     try:
         constraint = patsy.DesignInfo(fit.specification.names).linear_constraint(hypothesis)
@@ -165,7 +213,7 @@ def t_test(
     cov_p : array, optional
         A covariance to use in place of the fit's.
     use_t : bool, optional
-        Refer to Student's t instead of the normal distribution.
+        Refer to Student's t on the residual df. Clusters and surveys always use t, on their own df.
 
     Returns
     -------
@@ -175,7 +223,9 @@ def t_test(
     effect = combinations @ fit.estimate.params
     errors = np.linalg.norm(combination_root(fit, combinations, cov_p), axis=1)
     statistic = estimate_table(effect - constants, errors, None)["z"].to_numpy()
-    df = _residual_df(fit)
+    df: Any = _residual_df(fit)
+    if cov_p is None and np.isfinite(fit.covariance.df):
+        use_t, df = True, combination_df(fit, combinations).squeeze()[()]
     if use_t:
         return ContrastResults(effect=effect, t=statistic, sd=errors, df_denom=df)
     return ContrastResults(
@@ -205,7 +255,8 @@ def wald_test(
     invcov : array, optional
         The inverse covariance of the combinations, in place of the fit's.
     use_f : bool, optional
-        Refer to the F distribution instead of chi-squared.
+        Give the statistic as F instead of chi-squared. This is the default for clusters and
+        surveys, whose p-value always comes from F.
     df_constraints : int, optional
         Degrees of freedom, in place of the rank of the hypotheses.
     scalar : bool
@@ -214,39 +265,44 @@ def wald_test(
     Returns
     -------
     statsmodels.stats.contrast.ContrastResults
-        The statistic is NaN if the hypotheses involve a diverging parameter. With clusters, the
-        p-value of a joint test is Hotelling's.
+        The statistic is NaN if the hypotheses involve a parameter that has no standard error.
     """
     combinations, constants = _constraint(fit, r_matrix)
     values = combinations @ fit.estimate.params - constants
-    if invcov is None:
-        statistic, df = quadratic_form(values, combination_root(fit, combinations, cov_p))
-        if (
-            cov_p is None
-            and fit.options.variance.clustered
-            and df < np.linalg.matrix_rank(combinations)
-        ):
-            raise ValueError(
-                f"There are too few clusters to test {len(values)} hypotheses jointly. Test at most"
-                f" {df}."
-            )
+    if invcov is not None:
+        test = JointTest(float(values @ np.asarray(invcov) @ values), len(values))
+    elif cov_p is not None:
+        test = JointTest(*quadratic_form(values, combination_root(fit, combinations, cov_p)))
     else:
-        statistic = float(values @ np.asarray(invcov) @ values)
-        df = len(values)
-    df = df_constraints or df
-    own = cov_p is None and invcov is None
-    if use_f:
-        ratio, second = statistic / df, _residual_df(fit)
-        if own and np.isfinite(fit.covariance.df):
-            ratio, second = _hotelling(statistic, df, fit.covariance.df)
-        return ContrastResults(F=ratio, df_denom=second, df_num=df)
+        kept = _independent(combinations)
+        test = joint_test(fit, values[kept], combinations[kept])
+        if len(kept) > fit.covariance.df:
+            raise ValueError(
+                f"There are too few clusters to test {len(kept)} hypotheses jointly. Test at most"
+                f" {fit.covariance.df:.0f}."
+            )
+    test = test._replace(df=df_constraints or test.df)
+    estimated = np.isfinite(test.covariance_df)
+    if estimated if use_f is None else use_f:
+        second = test.df_denom if estimated else _residual_df(fit)
+        return ContrastResults(F=test.f, df_denom=second, df_num=test.df)
     result = ContrastResults(
-        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
+        chi2=test.statistic,
+        df_denom=test.df,
+        statistic=test.statistic,
+        distribution="chi2",
+        distargs=(test.df,),
     )
-    if own and is_hotelling(fit, df):
-        result.distribution = "hotelling"
-        result.pvalue = np.float64(joint_pvalue(fit, statistic, df))
+    if estimated:
+        result.distribution, result.pvalue = "hotelling", np.float64(test.pvalue)
     return result
+
+
+def _independent(combinations: Array) -> Array:
+    """Return the positions of combinations of which the others are combinations in turn."""
+    sizes = np.maximum(np.linalg.norm(combinations, axis=1), 1e-300)
+    upper, order = linalg.qr(combinations.T / sizes, mode="r", pivoting=True)
+    return np.sort(order[: (np.abs(upper.diagonal()) > 1e-10).sum()])
 
 
 def wald_test_terms(
@@ -283,10 +339,13 @@ def wald_test_terms(
         for text in combine_terms or ()
     ]
     hypotheses = [*((label, selector(fit, at)) for label, at in groups), *(extra_constraints or ())]
-    tests = [wald_test(fit, hypothesis) for _, hypothesis in hypotheses]
+    estimated = bool(np.isfinite(fit.covariance.df))
+    tests = [wald_test(fit, hypothesis, use_f=estimated) for _, hypothesis in hypotheses]
     table = pd.DataFrame(
         [(test.statistic, float(test.pvalue), test.df_denom) for test in tests],
         [label for label, _ in hypotheses],
         ["statistic", "pvalue", "df_constraint"],
     )
-    return WaldTestResults(None, "chi2", None, table=table)
+    if estimated:
+        table = table.assign(df_constraint=[t.df_num for t in tests], df_denom=table.df_constraint)
+    return WaldTestResults(None, "F" if estimated else "chi2", None, table=table)

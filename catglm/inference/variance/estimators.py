@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,15 +14,37 @@ from catglm.core import Array
 from catglm.core.information import Covariance
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Observations, Provenance, Sample
-from catglm.inference.specification import Specification
+from catglm.formula.gathering import Gatherer
+from catglm.inference.variance.design import LONELY_RULES, ClusterDesign
+from catglm.inference.variance.leverage import measure_leverage, only_unseen, scores_along
 from catglm.inference.variance.sandwich import (
     Contributions,
-    cluster_variance,
-    row_variance,
+    Total,
+    Units,
+    cluster_totals,
     square_root,
+    unit_variance,
 )
-from catglm.inference.variance.uncertainty import Uncertainty
+from catglm.inference.variance.uncertainty import ClusterUncertainty, Uncertainty
 from catglm.messages import check_choice
+
+if TYPE_CHECKING:
+    from catglm.inference.protocol import Fit
+
+# If no cluster has this share of the estimated variance in any direction, dozens carry each one.
+_DOMINANT = 0.1
+# A direction that one cluster decides has no estimated variance, up to the solver's tolerance.
+_VANISHING = 1e-6
+
+
+def withheld(fit: Fit) -> Array:
+    """Mark the parameters whose penalty leaves them no valid error."""
+    return np.concatenate(
+        [
+            np.full(len(part.estimate.params), not getattr(part.options.penalty, "has_errors", 1))
+            for part in fit.components.values()
+        ]
+    )
 
 
 class Variance(ABC):
@@ -32,40 +54,72 @@ class Variance(ABC):
     # Whether it holds without the model's own variance, and whether rows share their errors.
     robust: ClassVar[bool] = True
     clustered: ClassVar[bool] = False
+    # The keys of `cov_kwds` that give columns, with the gatherer's name for each; and the others.
+    columns: ClassVar[Mapping[str, str]] = {}
+    settings: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def read(cls, settings: Mapping[str, Any], provenance: Provenance) -> Self:
+        """Check the settings in `cov_kwds`, and that the rows suit this variance."""
+        return cls(**settings)
 
     def keywords(self) -> dict[str, Any]:
         """Return the options that give this variance on the same sample."""
-        return {"cov_type": self.name}
+        stated = {n: v for n, v in vars(self).items() if v != getattr(type(self), n, None)}
+        return {"cov_type": self.name} | ({"cov_kwds": stated} if stated else {})
+
+    def cov_kwds(self, gatherer: Gatherer) -> dict[str, Any]:
+        """Return the `cov_kwds` that give this variance on the user's data."""
+        names = {key: getattr(gatherer, name) for key, name in self.columns.items()}
+        # Columns that were added after the fit are known by their key alone.
+        names |= {key: f"({key})" for key in list(names)[:1] if not names[key]}
+        stated = {k: list(v) if isinstance(v, tuple) else v for k, v in names.items() if v}
+        return stated | self.keywords().get("cov_kwds", {})
+
+    def of(self, fit: Fit) -> Uncertainty:
+        """Return the covariance of a fit's parameters."""
+        # A penalty may leave the model's own variances NaN, and separation may leave them all 0.
+        if not (self.robust and fit.estimate.covariance.variances().sum() > 0):
+            return Uncertainty(fit.estimate.covariance)
+        return self._of(fit)
+
+    def _of(self, fit: Fit) -> Uncertainty:
+        """Return the sandwich. The scores are whitened first, so that units do not matter."""
+        root, specification = fit.estimate.covariance.root, fit.specification
+        scores = partial(scores_along, specification, fit.estimate.params, root)
+        meat, df = self.of_total(fit.sample, scores, len(root), specification.units)
+        return Uncertainty(Covariance(root @ square_root(meat)), df)
 
     def of_total(
-        self, sample: Sample, contributions: Contributions, size: int
+        self, sample: Sample, contributions: Contributions, size: int, units: Units | None = None
     ) -> tuple[Array, float]:
-        """Estimate the variance, and its df, of the weighted total of (size, n) contributions."""
-        return row_variance(sample, contributions, size), np.inf
+        """Estimate the variance, and its df, of a weighted total. See `Total`."""
+        variance, count = unit_variance(sample, Total(contributions, size, units))
+        if count < 2:
+            raise ValueError(
+                "A sandwich needs independent units, and random effects tie all these rows together."
+                " Use cov_type='nonrobust'."
+            )
+        few = sample.provenance.weighting == "sampling" or count < sample.totals.n_observations
+        return variance, count - 1 if few else np.inf
 
-    def of(self, fit: Any) -> Uncertainty:
-        return self.covariance(fit.specification, fit.sample, fit.estimate)
-
-    def covariance(
-        self, specification: Specification, sample: Sample, estimate: Estimate
-    ) -> Uncertainty:
-        """Return the sandwich. The scores are whitened first, so that units do not matter."""
-        root = estimate.covariance.root
-        if not root.size:
-            return Uncertainty(estimate.covariance)
-        scores = partial(_whitened_scores, specification, estimate.params, root)
-        meat, df = self.of_total(sample, scores, root.shape[1])
-        return Uncertainty(Covariance(root @ square_root(meat)), df)
+    def of_averages(self, fit: Fit, gradients: Array, deviations: Contributions) -> Array:
+        """Return a square root of the covariance of averages over sampled rows."""
+        bread = fit.estimate.covariance.root
+        influence = partial(_influence, fit, bread @ (gradients @ bread).T, deviations)
+        meat, _ = self.of_total(fit.sample, influence, len(gradients), fit.specification.units)
+        return square_root(meat) if meat.any() else np.zeros((len(meat), 1))
 
     @abstractmethod
     def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         """Say in a summary where the standard errors come from."""
 
 
-def _whitened_scores(
-    specification: Specification, params: Array, root: Array, block: Observations
+def _influence(
+    fit: Fit, directions: Array, deviations: Contributions, block: Observations
 ) -> Array:
-    return root.T @ specification.row_scores(params, block)
+    scores = scores_along(fit.specification, fit.estimate.params, directions, block)
+    return scores + deviations(block)
 
 
 @dataclass(frozen=True)
@@ -75,69 +129,98 @@ class ModelBased(Variance):
     name = "nonrobust"
     robust = False
 
-    def covariance(
-        self, specification: Specification, sample: Sample, estimate: Estimate
-    ) -> Uncertainty:
-        return Uncertainty(estimate.covariance)
+    @classmethod
+    def read(cls, settings: Mapping[str, Any], provenance: Provenance) -> Self:
+        if provenance.weighting == "sampling":
+            raise ValueError(
+                "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default),"
+                " 'cluster' or 'replicate'."
+            )
+        return cls()
 
     def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         return f"{estimate.information} information"
 
 
+@dataclass(frozen=True)
 class Sandwich(Variance):
     """The sandwich over independent units."""
 
     name = "HC0"
 
     def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
-        return "sandwich (HC0)"
+        return "sandwich (HC0)" + f", on {covariance.df:,} df" * bool(np.isfinite(covariance.df))
 
 
+def _dominance(deviations: Array) -> float:
+    """Return the most that one cluster has of the variance in any direction; inf if one has none."""
+    if len(deviations) <= deviations.shape[1]:
+        return np.inf
+    values, vectors = np.linalg.eigh(deviations.T @ deviations)
+    if values[0] < _VANISHING:
+        return np.inf
+    return float(((deviations @ (vectors / np.sqrt(values))) ** 2).sum(axis=1).max())
+
+
+@dataclass(frozen=True)
 class Clustered(Variance):
     """The sandwich over clusters, within any strata."""
 
+    lonely_psu: str = "fail"
+
     name = "cluster"
     clustered = True
+    columns: ClassVar[Mapping[str, str]] = {"groups": "groups", "strata": "strata", "fpc": "fpc"}
+    settings = ("lonely_psu",)
+
+    def __post_init__(self) -> None:
+        check_choice("lonely_psu", self.lonely_psu, LONELY_RULES)
+
+    @classmethod
+    def read(cls, settings: Mapping[str, Any], provenance: Provenance) -> Self:
+        if not provenance.clustered:
+            raise ValueError(
+                "cov_type='cluster' needs cov_kwds={'groups': ...}, a column name or a vector."
+            )
+        return cls(**settings)
+
+    def _deviations(self, sample: Sample, total: Total) -> tuple[Array, ClusterDesign]:
+        totals, counts = cluster_totals(sample, total)
+        design = ClusterDesign.of(counts, self.lonely_psu)
+        return design.deviations(totals.to_numpy()), design
 
     def of_total(
-        self, sample: Sample, contributions: Contributions, size: int
+        self, sample: Sample, contributions: Contributions, size: int, units: Units | None = None
     ) -> tuple[Array, float]:
-        return cluster_variance(sample, contributions, size)
+        deviations, design = self._deviations(sample, Total(contributions, size, units))
+        return deviations.T @ deviations, design.df
+
+    def _of(self, fit: Fit) -> Uncertainty:
+        specification, estimate = fit.specification, fit.estimate
+        scores = partial(specification.row_scores, estimate.params)
+        deviations, design = self._deviations(
+            fit.sample, Total(scores, len(estimate.params), specification.units)
+        )
+        bread = estimate.covariance.root
+        whitened = deviations @ bread
+        # With fewer clusters than parameters, their deviations are the smallest root there is.
+        root = whitened.T if len(whitened) <= len(bread.T) else square_root(whitened.T @ whitened)
+        matrix = Covariance(bread @ root)
+        surveyed = fit.sample.provenance.weighting == "sampling" or len(design.sizes) > 1
+        surveyed |= bool((design.unsampled < 1).any())
+        if _dominance(whitened) < (np.inf if surveyed else _DOMINANT):
+            return Uncertainty(matrix, design.df)
+        leverage = measure_leverage(fit, design.n_reached)
+        return ClusterUncertainty(
+            matrix, design.df, leverage=only_unseen(leverage) if surveyed else leverage
+        )
 
     def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
-        return f"sandwich, clustered, on {covariance.df:,} df (clusters less strata)"
+        fewer = covariance.least_df < covariance.df
+        return f"sandwich, clustered, on {'at most ' * fewer}{covariance.df:,} df"
 
 
-VARIANCES = {kind.name: kind for kind in (ModelBased, Sandwich, Clustered)}
+def design_columns(cov_type: Any, cov_kwds: Any) -> dict[str, Any]:
+    from catglm.inference.variance import table
 
-
-def design_columns(cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Check `cov_kwds`, and return the groups and strata that it gives."""
-    clusters = {name: value for name, value in (cov_kwds or {}).items() if value is not None}
-    for name in clusters:
-        check_choice("key of cov_kwds", name, ("groups", "strata"))
-    if clusters and cov_type != "cluster":
-        raise ValueError("cov_kwds gives groups or strata, which need cov_type='cluster'.")
-    if clusters and "groups" not in clusters:
-        raise ValueError(
-            "Strata need groups too. If each row was sampled alone, pass groups=range(len(data))."
-        )
-    return clusters
-
-
-def resolve_variance(
-    cov_type: str | None, cov_kwds: Mapping[str, Any] | None, provenance: Provenance
-) -> Variance:
-    """Check `cov_type` against the weights and the clusters, and fill in its default."""
-    check_choice("cov_type", cov_type, (None, *VARIANCES))
-    sampled = provenance.weighting == "sampling"
-    if sampled and cov_type == "nonrobust":
-        raise ValueError(
-            "cov_type='nonrobust' is wrong under sampling weights. Use 'HC0' (the default) or"
-            " 'cluster'."
-        )
-    if cov_type == "cluster" and not provenance.clustered:
-        raise ValueError(
-            "cov_type='cluster' needs cov_kwds={'groups': ...}, a column name or a vector."
-        )
-    return VARIANCES[cov_type or ("HC0" if sampled else "nonrobust")]()
+    return table.design_columns(cov_type, cov_kwds)

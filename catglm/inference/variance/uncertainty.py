@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.information import Covariance
+from catglm.core.rows import block_slices
+from catglm.inference.variance.leverage import UNSEEN, Leverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,6 @@ class Uncertainty:
         """A dense square root, (k, r)."""
         return self.matrix.root
 
-    @property
-    def factor(self) -> Array:
-        return self.matrix.factor
-
     def project(self, combinations: Array) -> Array:
         """Return a square root of the covariance of combinations (m, k) of the parameters."""
         return self.matrix.project(combinations)
@@ -47,10 +45,14 @@ class Uncertainty:
         """Return the df of each of some combinations (m, k); NaN if it has no valid error."""
         return np.full(len(combinations), float(self.df))
 
+    def joint_df(self, combinations: Array) -> float:
+        """Return the df of the covariance of independent combinations (m, k)."""
+        return float(self.df_of(combinations).min(initial=self.df))
+
     @cached_property
     def parameter_df(self) -> Array:
         """`df_of` each parameter."""
-        return np.full(len(self.matrix.factor), float(self.df))
+        return np.full(len(self.variances()), float(self.df))
 
     @property
     def least_df(self) -> float:
@@ -66,6 +68,67 @@ class Uncertainty:
         return {"factor": self.root, "df": self.df}
 
 
+@dataclass(frozen=True, eq=False)
+class ClusterUncertainty(Uncertainty):
+    """A sandwich over clusters, of which a few may carry some combinations."""
+
+    leverage: Leverage = field(kw_only=True)
+
+    def _df_in_basis(self, combinations: Array) -> Array:
+        blocks = block_slices(len(combinations), len(self.leverage.shares))
+        df = np.concatenate([self.leverage.df(combinations[at, None]) for at in blocks])
+        return np.where(self.leverage.hides(combinations), np.nan, np.minimum(df, self.df))
+
+    def df_of(self, combinations: Array) -> Array:
+        return self._df_in_basis(np.nan_to_num(combinations) @ self.leverage.basis)
+
+    def joint_df(self, combinations: Array) -> float:
+        return min(self.leverage.df((combinations @ self.leverage.basis)[None])[0], self.df)
+
+    @cached_property
+    def parameter_df(self) -> Array:
+        return self._df_in_basis(self.leverage.basis)
+
+    def part(self, positions: slice) -> Self:
+        leverage = replace(self.leverage, basis=self.leverage.basis[positions])
+        return replace(super().part(positions), leverage=leverage)
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "leverage": dict(vars(self.leverage))}
+
+
+@dataclass(frozen=True, eq=False)
+class ReplicateUncertainty(Uncertainty):
+    """The spread of replicates: a column of the root for each.
+
+    Attributes
+    ----------
+    unseen : ndarray (k,)
+        The model's variance of each parameter that some replicate cannot estimate, and else 0.
+    """
+
+    unseen: Array = field(kw_only=True)
+
+    def df_of(self, combinations: Array) -> Array:
+        seen = (self.project(combinations) ** 2).sum(axis=1)
+        return np.where(combinations**2 @ self.unseen > UNSEEN * seen, np.nan, float(self.df))
+
+    @cached_property
+    def parameter_df(self) -> Array:
+        return np.where(self.unseen > 0, np.nan, float(self.df))
+
+    def part(self, positions: slice) -> Self:
+        return replace(super().part(positions), unseen=self.unseen[positions])
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "unseen": self.unseen}
+
+
 def read_uncertainty(state: dict[str, Any]) -> Uncertainty:
     """Rebuild what `Uncertainty.state` wrote."""
-    return Uncertainty(Covariance(state["factor"]), state["df"])
+    matrix, df = Covariance(state["factor"]), state["df"]
+    if "leverage" in state:
+        return ClusterUncertainty(matrix, df, leverage=Leverage(**state["leverage"]))
+    if "unseen" in state:
+        return ReplicateUncertainty(matrix, df, unseen=state["unseen"])
+    return Uncertainty(matrix, df)

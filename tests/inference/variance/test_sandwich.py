@@ -107,10 +107,14 @@ def test_too_few_clusters(data):
     assert "too few clusters" in fit.parallel_test().loc["overall", "note"]
 
 
-def test_joint_tests_on_clusters_are_hotellings(data):
-    test = catglm("y ~ x + z + g", data).clustered("c").wald_test("x = 0.7, z = -0.5")
+def test_joint_tests_on_a_survey_are_hotellings(data):
+    fit = catglm("y ~ x + z + g", data, sampling_weights="w").clustered("c")
+    squared = fit.wald_test("x = 0.7, z = -0.5", use_f=False)
     # With G = 30 clusters, T^2 (G - q) / (q (G - 1)) is F on q and G - q.
-    assert test.pvalue == pytest.approx(stats.f.sf(test.statistic * 28 / (2 * 29), 2, 28))
+    ratio = squared.statistic * 28 / (2 * 29)
+    test = fit.wald_test("x = 0.7, z = -0.5")
+    assert (test.statistic, test.df_num, test.df_denom) == (pytest.approx(ratio), 2, 28)
+    assert test.pvalue == pytest.approx(squared.pvalue) == pytest.approx(stats.f.sf(ratio, 2, 28))
 
 
 def test_the_binned_test_sees_through_copied_rows():
@@ -151,7 +155,7 @@ def test_a_sparse_node_counts_the_clusters_that_it_does_not_reach(data):
 def test_the_f_version_of_a_clustered_test_agrees_with_itself(wine):
     fit, hypothesis = catglm("rating ~ temp + contact", wine).clustered("judge"), np.eye(6)[4:]
     test = fit.f_test(hypothesis)
-    assert (test.df_num, test.df_denom) == (2, 7)
+    assert test.df_num == 2 and 4 < test.df_denom <= 7
     assert test.pvalue == pytest.approx(fit.wald_test(hypothesis).pvalue)
     assert "on 2 and 8 df" in str(fit.summary())
 

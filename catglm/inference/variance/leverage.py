@@ -1,0 +1,208 @@
+"""How few clusters carry each direction of the parameters, and the df that follow.
+
+Let H_g be cluster g's share of the information. It gives a combination u the share
+a_g = u'H_g u of its variance, of which the cluster's residual shows only w_g = u'(H_g - H_g^2)u.
+Satterthwaite's df are then about (sum w)^2 / sum(w a), as in Bell and McCaffrey (2002): G - 1 for
+balanced clusters, and m - 1 where m of them carry u. Joint tests take the same form in matrices,
+as in Pustejovsky and Tipton (2018).
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg
+
+from catglm.core import Array
+from catglm.core.rows import block_slices
+from catglm.core.threads import map_blocks
+from catglm.data.sample import Observations
+from catglm.inference.specification import Specification
+from catglm.inference.variance.sandwich import Total, cluster_numbers, square_root, unit_variance
+
+if TYPE_CHECKING:
+    from catglm.inference.protocol import Fit
+
+# A cluster with this share of the information about a direction decides it alone.
+_ALONE = 0.99
+# Shares below this are taken as evenly spread. The bound rises to the next for wide models.
+_SMALL_SHARE, _SMALL_SHARE_IF_WIDE = 0.02, 0.1
+_STORED_NUMBERS = 2**21
+# The most that is lost of any share, in the pieces of a cluster that spans blocks.
+_LOST_SHARE = 0.005
+# A combination has no error if the clusters cannot see this much of its variance.
+UNSEEN = 0.05
+# Of more intercepts than this, a spaced few stand for all: each of the others rests on few rows.
+_MANY_INTERCEPTS, _FEW_INTERCEPTS = 24, 5
+_NULL = 1e-10
+_LEAST_DF = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Leverage:
+    """The large eigenvalues of each cluster's share of the information.
+
+    Attributes
+    ----------
+    basis : ndarray (k, r)
+        Directions of the parameters, each with unit variance under the model.
+    unseen : ndarray (r, b)
+        Orthonormal directions within it, which one cluster alone decides.
+    whitening : ndarray (r, s)
+        Coordinates in which the clusters' shares add up to the identity.
+    vectors, shares : ndarray (e, s) and (e,)
+        The eigenvectors and eigenvalues, cluster by cluster.
+    bounds : ndarray
+        Where each cluster's begin and end.
+    """
+
+    basis: Array
+    unseen: Array
+    whitening: Array
+    vectors: Array
+    shares: Array
+    bounds: Array
+    n_clusters: int
+
+    def hides(self, combinations: Array) -> Array:
+        """Mark the combinations (m, r) of the basis that one cluster decides."""
+        hidden = ((combinations @ self.unseen) ** 2).sum(axis=1)
+        return hidden > UNSEEN * (combinations**2).sum(axis=1)
+
+    def df(self, hypotheses: Array) -> Array:
+        """Return the df of each of m joint hypotheses (m, q, r) about the basis."""
+        q, most = hypotheses.shape[1], self.n_clusters - 1
+        directions = np.linalg.qr((hypotheses @ self.whitening).swapaxes(1, 2))[0].swapaxes(1, 2)
+        if directions.shape[1] < q or not len(self.shares):
+            return np.full(len(hypotheses), float(most))
+        loads = directions @ self.vectors.T
+        rest = np.eye(q) - (loads * self.shares) @ loads.swapaxes(1, 2)
+        # The small shares go to the clusters in proportion to what their large ones leave out.
+        room = 1 - np.add.reduceat((loads**2).sum(axis=1), self.bounds[:-1], axis=1).T / q
+        n_small = self.n_clusters - len(room)
+        rest /= np.maximum(room.sum(axis=0) + n_small, _NULL)[:, None, None]
+        seen_rest = rest * most / self.n_clusters
+        shown, noise = n_small * _moments(rest, seen_rest)
+        for (start, stop), own_room in zip(pairwise(self.bounds), room[:, :, None, None]):
+            load, share = loads[..., start:stop], self.shares[start:stop]
+            a, w = ((load * part) @ load.swapaxes(1, 2) for part in (share, share - share**2))
+            moments = _moments(a + own_room * rest, w + own_room * seen_rest)
+            shown, noise = shown + moments[0], noise + moments[1]
+        df = shown**2 * (q + 1) / (q * np.maximum(noise, 1e-300))
+        return np.where(hypotheses.any(axis=(1, 2)), np.clip(df, _LEAST_DF, most), most)
+
+
+def _moments(a: Array, w: Array) -> Array:
+    """Return one cluster's part in the mean of the estimated covariance, and in its variance."""
+    shown = np.einsum("mii->m", w)
+    return np.stack([shown, np.einsum("mij,mij->m", a, w) + np.einsum("mii->m", a) * shown])
+
+
+def _basis(fit: Fit, names: list[str]) -> Array:
+    """Return directions (k, r) that move the named parameters, each of unit variance."""
+    parameters, covariance = fit.specification.parameters, fit.estimate.covariance
+    moved = np.isin(fit.specification.names, names)
+    followed = moved.copy()
+    for node in {parameter.node for parameter in parameters}:
+        own = np.flatnonzero([p.effect == "intercept" and p.node == node for p in parameters])
+        if len(own) > _MANY_INTERCEPTS:
+            followed[own] = False
+            followed[own[np.linspace(0, len(own), _FEW_INTERCEPTS + 2)[1:-1].astype(int)]] = True
+    if followed.all():
+        return covariance.root
+    picks = np.arange(len(moved)) == np.flatnonzero(followed)[:, None]
+    influence = np.column_stack([covariance.times(pick * 1.0) for pick in picks])
+    basis = influence @ np.linalg.pinv(square_root(influence[followed])).T
+    return basis * moved[:, None]
+
+
+def scores_along(
+    specification: Specification, params: Array, directions: Array, block: Observations
+) -> Array:
+    """Return the rows' scores in some directions (k, r) of the parameters, (r, n)."""
+    return directions.T @ specification.row_scores(params, block)
+
+
+def _large_shares(root: Array, least: float) -> Array:
+    """Return a root (r, e) of what root @ root.T has in its eigenvalues above `least`."""
+    tall = len(root) > root.shape[1]
+    gram = root.T @ root if tall else root @ root.T
+    if (gram**2).sum() <= least**2:
+        return root[:, :0]
+    values, vectors = linalg.eigh(gram, check_finite=False, driver="evd")
+    kept = values > least
+    return root @ vectors[:, kept] if tall else vectors[:, kept] * np.sqrt(values[kept])
+
+
+def _pieces(total: Total, least: float, n_parts: int, part: Observations) -> list[Any]:
+    """List clusters' labels with roots of their large shares, as far as these rows hold them."""
+    numbers, labels = cluster_numbers(part)
+    order, sizes = np.argsort(numbers, kind="stable"), np.bincount(numbers)
+
+    def block_pieces(at: slice) -> Iterator[tuple[Any, Array]]:
+        scores = total.spread(part.take(order[at]))
+        clusters, starts, counts = np.unique(
+            numbers[order[at]], return_index=True, return_counts=True
+        )
+        held = counts / sizes[clusters] / n_parts
+        limits = np.where(held == 1, least, _LOST_SHARE * held)
+        traces = np.add.reduceat(np.einsum("ij,ij->j", scores, scores), starts)
+        for i in np.flatnonzero(traces > limits):
+            own = scores[:, starts[i] : starts[i] + counts[i]]
+            if (root := _large_shares(own, limits[i])).size:
+                yield labels[clusters[i]], root
+
+    blocks = block_slices(len(part), total.size) if len(part) else []
+    return [
+        piece for found in map_blocks(lambda at: [*block_pieces(at)], blocks) for piece in found
+    ]
+
+
+def measure_leverage(fit: Fit, n_clusters: int) -> Leverage:
+    """Find each cluster's share of the information, from the squares of its rows' scores."""
+    plain = fit.conditional()
+    position = {name: i for i, name in enumerate(fit.specification.names)}
+    basis = _basis(fit, plain.specification.names)
+    directions = basis[[position[name] for name in plain.specification.names]]
+    along = partial(scores_along, plain.specification, plain.estimate.params)
+    total = Total(partial(along, directions), len(basis))
+    values, vectors = np.linalg.eigh(unit_variance(fit.sample, total)[0])
+    informed = values > _NULL * values[-1]
+    whitening = vectors[:, informed] / np.sqrt(values[informed])
+
+    least = float(np.clip(len(values) ** 2 / _STORED_NUMBERS, _SMALL_SHARE, _SMALL_SHARE_IF_WIDE))
+    total = total._replace(contributions=partial(along, directions @ whitening))
+    pieces = defaultdict(list)
+    for found in fit.sample.map(partial(_pieces, total, least, len(fit.sample.map(len)))):
+        for label, root in found:
+            pieces[label].append(root)
+    joined = (_large_shares(np.hstack(own), least) for own in pieces.values())
+    roots = [whitening.T[:, :0], *(root for root in joined if root.size)]
+    stacked = np.hstack(roots).T
+    shares = (stacked**2).sum(axis=1)
+    alone = whitening @ stacked[shares > _ALONE].T
+    return Leverage(
+        basis,
+        np.linalg.qr(np.hstack([vectors[:, ~informed], alone]))[0],
+        whitening,
+        stacked / np.sqrt(shares)[:, None],
+        np.minimum(shares, 1.0),
+        np.cumsum([root.shape[1] for root in roots]),
+        n_clusters,
+    )
+
+
+def only_unseen(leverage: Leverage) -> Leverage:
+    """Keep what one cluster decides, and forget the other shares."""
+    return replace(
+        leverage,
+        vectors=leverage.vectors[:0],
+        shares=leverage.shares[:0],
+        bounds=leverage.bounds[:1],
+    )
