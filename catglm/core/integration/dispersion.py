@@ -79,6 +79,17 @@ class Dispersion:
             self.to_public(working + 1j * _COMPLEX_STEP * np.eye(self.size)).imag.T / _COMPLEX_STEP
         )
 
+    @cached_property
+    def units(self) -> Array:
+        """A natural size for each public parameter."""
+        mixing = np.eye(self.n_effects) if self.mixing is None else self.mixing
+        return np.append(np.linalg.norm(mixing, axis=1), np.ones(len(self.pairs)))
+
+    def inverse_jacobian(self, working: Array) -> Array:
+        """Invert `jacobian`. A public parameter that is at a limit moves nothing."""
+        scales = np.where(self.at_limit(self.to_public(working)), 0.0, 1 / self.units)
+        return np.linalg.pinv(self.jacobian(working) * scales[:, None], _SINGULAR) * scales
+
     def correlations(self, public: Array) -> Array:
         """Return the correlation matrix, (d, d)."""
         matrix = np.eye(self.n_effects)

@@ -47,7 +47,7 @@ class Curvature(Protocol):
     log_volume: Array
 
     def solve(self, parts: Array) -> Array:
-        """Return H^-1 g, where g is the sum of each cell's part, (D, cells)."""
+        """Return H^-1 g, where g is the sum of each cell's part, (D, ..., cells)."""
 
     def form(self, parts: Array) -> Array:
         """Return G' H^-1 G, (k, k), where G is the sum of each cell's part, (D, k, cells)."""
@@ -66,6 +66,9 @@ class Layout(Protocol):
     @property
     def shares(self) -> Array:
         """One over the number of cells that see each effect, (D, cells)."""
+
+    def pooled(self, parts: Array) -> Array:
+        """Replace each cell's part, (D, cells), by the sum over the effect's group."""
 
     def factorize(self, fronts: Array) -> Curvature:
         """Factorize the sum of the fronts, (D, D, cells)."""
@@ -111,7 +114,6 @@ class Nested:
         return np.repeat([level.spread(1 / level.sizes) for level in self.levels], self.sizes, 0)
 
     def pooled(self, parts: Array) -> Array:
-        """Replace each cell's part, (D, ..., cells), by the sum over the effect's group."""
         return np.concatenate(
             [level.spread(level.sum(parts[own])) for level, own in zip(self.levels, self.effects)]
         )
@@ -219,6 +221,10 @@ class Crossed:
             return np.bincount(flat, entries.ravel(), shape[0] * shape[1]).reshape(shape)
         return sparse.csr_array((entries.ravel(), np.divmod(flat, shape[1])), shape=shape)
 
+    def pooled(self, parts: Array) -> Array:
+        others = np.bincount(self.positions.ravel(), parts[self.size :].ravel())[self.positions]
+        return np.concatenate([self.first.spread(self.first.sum(parts[: self.size])), others])
+
     def factorize(self, fronts: Array) -> CrossedCurvature:
         return CrossedCurvature(self, fronts)
 
@@ -250,9 +256,10 @@ class CrossedCurvature:
         return own, left, lapack.dpotrs(self.cholesky, left)[0]
 
     def solve(self, parts: Array) -> Array:
-        own, _, others = self._eliminated(parts[:, None])
-        own = (own - self.coupling @ others).take(self.layout.own_positions)
-        return np.concatenate([product(self.root, own), others.take(self.layout.positions)])
+        own, _, others = self._eliminated(parts.reshape(len(parts), -1, parts.shape[-1]))
+        own = (own - self.coupling @ others).T.take(self.layout.own_positions, 1).swapaxes(0, 1)
+        others = others.T.take(self.layout.positions, 1).swapaxes(0, 1)
+        return np.concatenate([product(self.root, own), others]).reshape(parts.shape)
 
     def form(self, parts: Array) -> Array:
         own, left, others = self._eliminated(parts)

@@ -96,16 +96,17 @@ def _on_nodes(integrand: Integrand, mode: Array, root: Array, nodes: Array) -> t
 
 def _sum_over_nodes(layout: Nested, rule: Rule, heights: Array) -> tuple[Array, Array]:
     """Integrate from the inside out. Return each unit's log integral, and each node's weight."""
-    weights = np.ones((1, 1, 1))
+    weights = np.ones((1, 1))
     for size, level, children in zip(layout.sizes, layout.levels, layout.children):
         logs = grid(rule, size)[1][:, None, None]
         heights = children.sum(heights).reshape(len(logs), -1, len(level))
         # Far from its mode an outer effect can leave a group no chance at any of its own nodes.
         heights, shares = posterior(np.maximum(heights + logs, -1e300))
-        shares = level.spread(shares).reshape(-1, len(layout.shares[0]))
-        weights = weights.reshape(-1, min(len(shares), weights.shape[1]), weights.shape[2]) * shares
-        weights = weights.reshape(-1, len(heights), shares.shape[1])
-    return heights[0], weights[:, 0]
+        shares = level.spread(shares.reshape(-1, len(level)))
+        if len(weights) > 1:
+            shares = weights.reshape(-1, *shares.shape) * shares
+        weights = shares.reshape(-1, shares.shape[-1])
+    return heights[0], weights
 
 
 def _over_nodes(integrand: Integrand, peak: Peak, curvature: Curvature, rule: Rule) -> _Averages:

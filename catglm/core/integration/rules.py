@@ -42,7 +42,7 @@ class Rule:
 
 @lru_cache(maxsize=32)
 def grid(rule: Rule, dimensions: int) -> tuple[Array, Array]:
-    """Return the product rule's nodes (dimensions, K), the last varying fastest, and log weights."""
+    """Return the product rule's nodes (dimensions, K), last axis fastest, and log weights."""
     nodes, logs = rule.line()
     index = np.indices((rule.points,) * dimensions).reshape(dimensions, -1)
     return nodes[index], logs[index].sum(axis=0)
