@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from catglm.core import Array
-from catglm.core.information import Covariance, DenseInformation, Information
+from catglm.core.information import Covariance, DenseInformation, Information, held_fixed
 from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.search import Restart, height, nearest_maximum
 from catglm.core.optimize.solver import Settings, Solution
@@ -76,27 +76,20 @@ class Estimate:
         return self.stationary and not self.diverging.any()
 
 
-def restricted(
-    information: Information, directions: Array | None
-) -> tuple[Information, Array | None]:
-    """Return the information about the complement of `directions`, and a basis of it."""
-    if directions is None or not directions.size:
-        return information, None
-    kept = linalg.null_space(directions.T, rcond=1e-10)
-    return DenseInformation(kept.T @ information.dense() @ kept), kept
-
-
 def partial_inverse(information: Information, lost: Array | None) -> tuple[Covariance, bool]:
     """Invert what separation leaves of the information, and tell whether it was definite."""
-    information, kept = restricted(information, lost)
+    if lost is not None:
+        information = held_fixed(information, lost)
     exact = information.inverse()
-    inverse = exact or information.forced_inverse()
-    return inverse if kept is None else Covariance(kept @ inverse.root), exact is not None
+    return exact or information.forced_inverse(), exact is not None
 
 
 def is_saddle(information: Information, binding: Array) -> bool:
     """Tell whether the objective curves upward in some direction that constraints allow."""
-    free, _ = restricted(information, binding.T)
+    free = information
+    if binding.size:
+        allowed = linalg.null_space(binding, rcond=1e-10)
+        free = DenseInformation(allowed.T @ information.dense() @ allowed)
     if free.inverse() is not None:
         return False
     values = np.linalg.eigvalsh(free.dense())

@@ -121,8 +121,8 @@ def meaning(specification: SingleSpecification) -> str:
             " more it has."
         )
     predictor = specification.likelihood.predictor
-    if predictor.n_stereotype:
+    if predictor.has("stereotype"):
         text += f" A stereotype coefficient is multiplied by phi_j, with phi[{labels[0]}] = 1."
-    if predictor.n_scale:
+    if predictor.has("scale"):
         text += " A positive scale coefficient shrinks eta towards 0."
     return text
