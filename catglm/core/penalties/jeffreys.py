@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -72,6 +72,8 @@ class JeffreysObjective(Penalized):
 
 class Jeffreys:
     """Jeffreys' prior, which is Firth's method for logit models."""
+
+    has_errors: ClassVar[bool] = True
 
     def keywords(self) -> dict[str, Any]:
         return {"penalty": "jeffreys"}

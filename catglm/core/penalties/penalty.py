@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
-
-from catglm.core import Array
-from catglm.core.optimize.row_objective import RowObjective
-from catglm.core.optimize.search import Restart
-from catglm.core.optimize.solver import Settings
-from catglm.core.optimize.verdict import Estimate
+from typing import Any, ClassVar, Protocol
 
 
 class Penalty(Protocol):
     """A rule that pulls the estimates away from the maximum of the likelihood."""
 
+    # Whether the estimates have valid standard errors.
+    has_errors: ClassVar[bool]
+
     def keywords(self) -> dict[str, Any]:
         """Return the options of `catglm` that give this penalty."""
-
-    def estimate(
-        self,
-        objective: RowObjective,
-        settings: Settings,
-        start: Array | None,
-        information: str,
-        restart: Restart,
-    ) -> Estimate:
-        """Do what `verdict.estimate` does, with the penalty."""

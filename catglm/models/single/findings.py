@@ -8,6 +8,7 @@ from typing import Any
 
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import marked
 from catglm.messages import AliasingWarning, BoundaryWarning, Finding, SeparationWarning
@@ -64,6 +65,18 @@ def _convergence_remedy(fit: Any) -> str:
     return "It ran out of precision: check for outliers, or try another cdf."
 
 
+def _shrunken(fit: Any) -> str:
+    text = (
+        "The penalty biases the estimates towards 0, so they have no standard errors, intervals or"
+        " p-values. llf leaves out the penalty."
+    )
+    if fit.likelihood.concave:
+        return text
+    return (
+        f"{text} This model can have several optima; this is the one on the path from large alphas."
+    )
+
+
 def findings(fit: Any) -> Iterator[Finding]:
     """Yield what the user must know about the fit of one (ratio, cdf, design) model."""
     estimate = fit.estimate
@@ -101,7 +114,9 @@ def findings(fit: Any) -> Iterator[Finding]:
             "The data prefer the normal limit of Student's cdf (df = infinity): no heavier tail"
             " fits better. cdf='normal' gives the same fit with one parameter fewer."
         )
-    if fit.options.penalty:
+    if isinstance(fit.options.penalty, Shrinkage):
+        yield Finding(_shrunken(fit))
+    elif fit.options.penalty:
         yield Finding(
             "The likelihood is penalized by Jeffreys' prior, which is Firth's method for logit"
             " models. llf leaves out the penalty. Likelihood ratio tests, profiles and AIC do not"

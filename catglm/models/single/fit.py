@@ -14,6 +14,7 @@ from catglm.core.distributions.cdfs import NORMAL_LIMIT, StudentFamily
 from catglm.core.likelihood import Likelihood
 from catglm.core.optimize.profile import Profile
 from catglm.core.optimize.row_objective import marginal_loglike
+from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
@@ -36,7 +37,12 @@ class SingleFit(BaseFit):
         return findings(self)
 
     def facts(self) -> list[list[str]]:
-        return model_facts(self)
+        facts, penalty = model_facts(self), self.options.penalty
+        if isinstance(penalty, Shrinkage):
+            nonzero = np.count_nonzero(self.estimate.params)
+            size = f"{nonzero:,} nonzero parameters, effective df {self.effective_df:,.1f}"
+            facts.append(["Penalty", f"{penalty}: {size}"])
+        return facts
 
     def sections(self, alpha: float) -> list[Section]:
         return [
@@ -75,9 +81,11 @@ class SingleFit(BaseFit):
         model = self.model if sample is None else self.model.on(sample)
         origin = start or self
         if changes:
-            model = model.checked_on(model.specification.revised(changes), model.sample)
-        params = model.specification.start_from(origin.specification, origin.estimate.params)
+            model = model.pending_on(model.declared.revised(changes), model.sample)
         settings = replace(self.options, **options)
+        if isinstance(settings.penalty, Shrinkage):
+            return model.solve(settings)  # It starts from its own path, and keeps aliased columns.
+        params = model.specification.start_from(origin.specification, origin.estimate.params)
         if not settings.maxiter and params is None:
             raise FitError(
                 "one model does not extend the other, because different columns are aliased"

@@ -15,6 +15,7 @@ from catglm.core.optimize.objective import LARGE
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.search import Restart
 from catglm.core.optimize.verdict import estimate
+from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.predictor.basis import ColumnSummary
 from catglm.core.rows import RowSource
 from catglm.core.threads import thread_pool
@@ -25,9 +26,12 @@ from catglm.formula.new_data import NewRows
 from catglm.formula.parser import parse_response
 from catglm.formula.scope import Scope
 from catglm.inference.options import FitOptions
+from catglm.messages import FitError, listing
 from catglm.models.reading import Plan, Reader
 from catglm.models.single import aliasing
 from catglm.models.single.fit import SingleFit
+from catglm.models.single.penalized import penalized_fit
+from catglm.models.single.penalized_problem import Problem, free_terms, single_problem
 from catglm.models.single.reading import specify
 from catglm.models.single.specification import SingleSpecification
 from catglm.models.single.state import read_specification, write_specification
@@ -43,8 +47,11 @@ class SingleModel(Model):
     """One (ratio, cdf, design) model on its rows."""
 
     kind = "flat"
-    specification: SingleSpecification
     fit_type: ClassVar[type[SingleFit]] = SingleFit
+    # The specification of a model whose aliased columns are yet to be found.
+    _pending: SingleSpecification | None = None
+    # Whether collinear columns were kept for a penalty, which a fit without it must drop.
+    _keeps_all = False
 
     @classmethod
     def suits(cls, request: Request) -> bool:
@@ -65,7 +72,7 @@ class SingleModel(Model):
         reader = Reader(parse_response(request.formula), scope, options)
         plan = cls.plan(reader, request)
         shared, sample = reader.read()
-        return cls.checked_on(cls.specify(plan, sample.response, **shared), sample)
+        return cls.pending_on(cls.specify(plan, sample.response, **shared), sample)
 
     def specification_state(self) -> State:
         """Write the specification, without what it could share with other nodes."""
@@ -91,7 +98,32 @@ class SingleModel(Model):
 
     def restore_fit(self, state: State) -> SingleFit:
         options = FitOptions.read(state["options"], self.sample.provenance)
+        self._keeps_all = isinstance(options.penalty, Shrinkage)
         return self.fit_type(self, read_estimate(state), options).restored(state)
+
+    @classmethod
+    def pending_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
+        """Do what `checked_on` does, but only when it is needed: a penalty has no use for it."""
+        model = cls.__new__(cls)
+        model._pending, model.sample = specification, sample
+        return model
+
+    @cached_property
+    def _checked(self) -> Self:
+        return self.checked_on(self.declared, self.sample)
+
+    @cached_property
+    def specification(self) -> SingleSpecification:
+        """The model without its rows."""
+        return self._checked.specification
+
+    @property
+    def declared(self) -> SingleSpecification:
+        """The specification with every column, aliased or not."""
+        specification = self._pending or self.specification
+        if specification.aliased:
+            return replace(specification, aliased=(), absent_levels=())
+        return specification
 
     @classmethod
     def checked_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
@@ -113,24 +145,23 @@ class SingleModel(Model):
 
     def adopt(self, other: SingleModel) -> None:
         """Become a model that has been read, keeping its encoded rows."""
-        self.specification, self.sample, self.recipe = (
-            other.specification,
-            other.sample,
-            other.recipe,
-        )
-        self.source, self.geometry = other.source, other.geometry
+        vars(self).update(vars(other))
 
     def on(self, sample: Sample) -> Self:
-        return self.checked_on(replace(self.specification, response=sample.response), sample)
+        return self.pending_on(replace(self.declared, response=sample.response), sample)
 
     @cached_property
     def source(self) -> RowSource:
         """The encoded rows."""
+        if self._pending:
+            return self._checked.source
         return self.sample.source(self.specification.encode)
 
     @cached_property
     def geometry(self) -> ColumnSummary:
         """How the encoded columns lie to one another."""
+        if self._pending:
+            return self._checked.geometry
         return ColumnSummary.of(self.source, len(self.specification.columns))
 
     def _without(self, aliased: list[Regressor]) -> Self:
@@ -156,9 +187,40 @@ class SingleModel(Model):
     def solve(
         self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
     ) -> SingleFit:
+        if isinstance(options.penalty, Shrinkage):
+            return penalized_fit(self, options)
+        if self._keeps_all:
+            return self._checked.solve(options, start, restart)
         maximize = options.penalty.estimate if options.penalty else estimate
         result = maximize(self.objective(), options.settings, start, options.information, restart)
         return self.fit_type(self, result, options)
+
+    def for_penalty(self, shrinkage: Shrinkage) -> Self:
+        """Return the model with the columns that a penalty can fit, which may be collinear."""
+        specification = self.declared
+        specification.check_names()
+        if shrinkage.unpenalized:
+            specification = replace(specification, aliased=self._aliased_if_free(shrinkage))
+        model = self.of(specification, self.sample)
+        model.recipe, model._keeps_all = self.recipe, True
+        return model
+
+    def _aliased_if_free(self, shrinkage: Shrinkage) -> tuple[Regressor, ...]:
+        """Check the unpenalized terms, which must be estimable by themselves."""
+        terms = self.declared.terms
+        others = set(terms) - free_terms(terms, shrinkage.unpenalized)
+        alone = self.checked_on(self.declared.revised(dict.fromkeys(others)), self.sample)
+        if diverging := alone.solve(FitOptions()).results().diverging:
+            raise FitError(
+                f"The unpenalized terms separate the response, so {listing(diverging, 6)} have no"
+                " finite estimate. Penalize them too, or merge sparse levels."
+            )
+        return alone.specification.aliased
+
+    def penalized_problem(self, shrinkage: Shrinkage) -> Problem:
+        """Describe the penalized fit of a model from `for_penalty` to the core."""
+        source = self.sample.source(self.specification.encode)
+        return single_problem(self.specification, self.sample, source, shrinkage, {})
 
     def derivatives(
         self, params: Array, information: str | None

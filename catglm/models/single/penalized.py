@@ -1,0 +1,172 @@
+"""Fit a model under a shrinkage penalty: at one alpha, along a path, or cross-validated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from catglm.core import Array
+from catglm.core.information import Covariance
+from catglm.core.optimize.verdict import Estimate
+from catglm.core.penalties.descent import Descent, Solution
+from catglm.core.penalties.freedom import effective_df
+from catglm.core.penalties.shrinkage import Shrinkage
+from catglm.data.sample import Observations, Sample
+from catglm.inference.options import FitOptions
+from catglm.inference.progress import progress_bar
+from catglm.messages import FitError
+from catglm.models.single.fit import SingleFit
+from catglm.models.single.folds import held_out_weights, log_score, split
+
+if TYPE_CHECKING:
+    from catglm.models.single.model import SingleModel
+
+N_ALPHAS = 100
+# Where a path ends, beside the alpha at which the lasso is empty: with more rows, or with fewer.
+_DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
+# A ridge is never empty, so its path starts where that of this much lasso would.
+_LEAST_L1_SHARE = 1e-2
+# What a last step may promise, beside the objective. A small path is as exact as a single fit.
+FIT_TOLERANCE, PATH_TOLERANCE, _FOLD_TOLERANCE = 1e-15, 1e-8, 1e-7
+_SMALL_CELLS = 100_000
+# The search for the best alpha ends this many values after the score has clearly turned upwards.
+_PATIENCE = 8
+
+
+class Walk:
+    """One model's way down the path of a penalty."""
+
+    def __init__(self, model: SingleModel, options: FitOptions) -> None:
+        assert isinstance(options.penalty, Shrinkage)
+        self.options, self.shrinkage = options, options.penalty
+        self.model = model.for_penalty(self.shrinkage)
+        self.problem = self.model.penalized_problem(self.shrinkage)
+        self.weight = float(model.sample.totals.counts.sum())
+        share, full = self.shrinkage.l1_share, self.problem.layout.norm
+        self._norm = full.scaled(share, 1 - share)
+        self._descent = Descent(self.problem.loss, self._norm, self.problem.start, options.maxiter)
+        self.lasso_limit = float(full.entries(self._descent.point.gradient).max(initial=0.0))
+        self.shape = model.sample.totals.n_observations, self.problem.layout.size
+
+    def solve(self, alpha: float, tol: float) -> Solution:
+        """Move on to `alpha`. The user's own `tol`, in units of log-likelihood, comes first."""
+        if math.prod(self.shape) < _SMALL_CELLS:
+            tol = tol if tol >= _FOLD_TOLERANCE else FIT_TOLERANCE
+        if self.options.tol:
+            tol = self.options.tol / (self.weight * self._descent.point.value)
+        return self._descent.solve(alpha, tol)
+
+    def require_maximum(self) -> None:
+        """Refuse an alpha of 0 unless the model has finite and unique estimates without a penalty."""
+        plain = self.model.solve(FitOptions())
+        if plain.specification.aliased or not plain.estimate.converged:
+            raise FitError(
+                "At alpha=0 this model has no single maximum: its columns are collinear, or they"
+                " separate the response. Pass only positive alphas."
+            )
+
+    def params(self, solution: Solution) -> Array:
+        """Return the public parameters."""
+        return self.problem.to_public(self.problem.layout.to_params @ solution.theta) + 0.0
+
+    def effective_df(self, solution: Solution) -> float:
+        """Return the effective degrees of freedom, intercepts included."""
+        loss, norm = self.problem.loss, self._norm.scaled(solution.alpha, solution.alpha)
+        with np.errstate(all="ignore"):
+            return effective_df(loss.curvature(solution.theta), norm, solution.theta)
+
+    def fit(self, alpha: float) -> SingleFit:
+        """Move on to `alpha`, and return the fit there."""
+        solution = self.solve(alpha, FIT_TOLERANCE)
+        params = self.params(solution)
+        estimate = Estimate(
+            params=params,
+            covariance=Covariance(np.full((len(params), 1), np.nan)),
+            loglike=-self.weight * float(solution.loss),
+            diverging=np.zeros(len(params), bool),
+            ridge=np.zeros((len(params), 0)),
+            at_limit=np.zeros(len(params), bool),
+            stationary=bool(solution.converged),
+            iterations=solution.iterations,
+            decrement=self.weight * abs(solution.decrement),
+            n_binding=int(solution.n_binding),
+            information=self.options.information,
+            penalty=-self.weight * solution.penalty,
+            effective_df=self.effective_df(solution),
+        )
+        options = replace(self.options, penalty=replace(self.shrinkage, alpha=float(alpha)))
+        return self.model.fit_type(self.model, estimate, options)
+
+
+def default_alphas(walks: Sequence[Walk], count: int = N_ALPHAS) -> Array:
+    """Return alphas, evenly spaced in logs, from the least that leaves no penalized slope."""
+    limit = max(walk.lasso_limit for walk in walks) or 1.0
+    depth = _DEPTH_IF_WIDE if any(w.shape[0] < w.shape[1] for w in walks) else _DEPTH
+    return np.geomspace(
+        limit / max(walks[0].shrinkage.l1_share, _LEAST_L1_SHARE), limit * depth, count
+    )
+
+
+class Scores(NamedTuple):
+    """The cross-validated mean of -log p at each alpha, and its standard error."""
+
+    score: Array
+    se: Array
+
+    def chosen(self, rule: str) -> int:
+        """Find the best alpha, or under "1se" the largest within a standard error of it."""
+        best = int(self.score.argmin())
+        if not np.isfinite(self.score[best]):
+            raise FitError(
+                "At every alpha, some held-out row has no probability. Pass larger alphas, or make"
+                " the local terms global."
+            )
+        return best if rule == "min" else int((self.score <= (self.score + self.se)[best]).argmax())
+
+
+def cross_validate(
+    parts_on: Callable[[Sample], Sequence[SingleModel]],
+    rows: Observations,
+    units: Array | None,
+    options: FitOptions,
+    alphas: Array,
+) -> Iterator[tuple[float, float]]:
+    """Yield each alpha's score and its error. `parts_on` gives the models for some of the rows."""
+    assert isinstance(options.penalty, Shrinkage)
+    held_out = held_out_weights(rows, options.penalty.cv, options.penalty.seed, units)
+    trials = []
+    for number, fold in enumerate(split(rows, held_out)):
+        for trained, tested in zip(parts_on(fold.training), parts_on(fold.testing)):
+            if tested.sample.totals.n_observations:
+                walk = Walk(trained, options)
+                trials.append((number, walk, tested.of(walk.model.specification, tested.sample)))
+    for alpha in alphas:
+        loglikes = np.zeros(len(held_out))
+        for number, walk, tested in trials:
+            params = walk.params(walk.solve(alpha, _FOLD_TOLERANCE))
+            loglikes[number] += tested.derivatives(params, None)[0]
+        yield log_score(loglikes, held_out.sum(axis=1))
+
+
+def _tuned(model: SingleModel, walk: Walk) -> float:
+    """Return the alpha that cross-validation chooses."""
+    rows, alphas = model.sample.in_memory("Cross-validating alpha"), default_alphas([walk])
+    units = model.declared.units(rows.table)
+    scored = cross_validate(lambda part: [model.on(part)], rows, units, walk.options, alphas)
+    found: list[tuple[float, float]] = []
+    for _, score in zip(progress_bar(alphas, "cross-validation", unit="alphas"), scored):
+        found.append(score)
+        recent = min(value for value, _ in found[-_PATIENCE:])
+        if recent > sum(min(found)):
+            break
+    return alphas[Scores(*np.transpose(found)).chosen(walk.shrinkage.alpha_rule)]
+
+
+def penalized_fit(model: SingleModel, options: FitOptions) -> SingleFit:
+    """Fit under `options.penalty`, first choosing its alpha if it has none."""
+    walk = Walk(model, options)
+    return walk.fit(walk.shrinkage.alpha or _tuned(model, walk))
