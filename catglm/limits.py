@@ -3,9 +3,15 @@
 FORMULA_CHARACTERS = 200_000
 NESTING = 50
 INTERACTION_ORDER = 10
-# Not counting the intercepts of a cumulative model without local terms, which are cheap.
+# With a covariance, whose root takes 200 MB at this size. The intercepts of a cumulative or
+# sequential model without local terms are cheap, and count only through their border.
 PARAMETERS = 5_000
-DESIGN_CELLS = 2_000_000_000
+BORDER_CELLS = PARAMETERS**2
+# A lasso or ridge forms no square matrix of all its parameters.
+PENALIZED_PARAMETERS = 5_000_000
+COLUMNS = LEVELS = 1_000_000
+# The numbers that X may store beyond one for each value that it is made from: 4 GB.
+DESIGN_CELLS = 500_000_000
 CATEGORIES = 100_000
 # Every row's work grows with the number of categories, or with its square.
 CATEGORIES_LINEAR = 2_000

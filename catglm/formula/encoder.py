@@ -23,6 +23,8 @@ from catglm.formula.patsy_internals import pick_contrasts_for_term
 
 # Up to this many columns, a factor's dummies are quicker to multiply out than to index.
 _FEW_COLUMNS = 12
+# But a model with more dummies than this has all its factors indexed, beyond those of two levels.
+_MOST_DUMMIES = 128
 _LARGEST_VALUE = 1e150
 
 
@@ -76,9 +78,9 @@ class Encoder:
                 for fullness in pick_contrasts_for_term(patsy.Term(codes), numeric, spanned):
                     used = [code for code in codes if code in numeric or code in fullness]
                     choices = [self._choices(code, fullness.get(code, False)) for code in used]
-                    if len(regressors) + math.prod(map(len, choices)) > limits.PARAMETERS:
+                    if len(regressors) + math.prod(map(len, choices)) > limits.COLUMNS:
                         raise ValueError(
-                            f"The term {term.name} takes the model past {limits.PARAMETERS:,} "
+                            f"The term {term.name} takes the model past {limits.COLUMNS:,} "
                             "columns. Is an ID column or a measurement used as a factor?"
                         )
                     for backwards in itertools.product(*reversed(choices)) if used else ():
@@ -111,7 +113,9 @@ class Encoder:
                     p if p.factor in numeric else (p.factor, -1, p.full) for p in regressor.parts
                 )
                 groups[(regressor.effect, *key)].append(position)
-        wide = [positions for positions in groups.values() if len(positions) > _FEW_COLUMNS]
+        dummies = sum(size for size in map(len, groups.values()) if 1 < size <= _FEW_COLUMNS)
+        few = _FEW_COLUMNS if dummies <= _MOST_DUMMIES else 1
+        wide = [positions for positions in groups.values() if len(positions) > few]
         if not wide:
             return Storage(self, regressors)
         indexed = np.concatenate(wide)

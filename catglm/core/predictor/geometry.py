@@ -56,14 +56,15 @@ def unit_rows(matrix: Array | sparse.sparray) -> sparse.csr_array:
     return without_noise(sparse.diags_array(1 / row_lengths(matrix)) @ matrix)
 
 
-def last_dependent(relations: Array) -> dict[int, Array]:
+def last_dependent(relations: Array, first: int = 0) -> dict[int, Array]:
     """Find the columns that earlier ones determine, given relations (r, p) that span all such.
 
     Each comes with a relation in which it has the weight 1, and the others found have 0.
+    Columns before `first` are not examined.
     """
     relations = relations / np.abs(relations).max(axis=1, keepdims=True, initial=0.0)
     unused, found = np.ones(len(relations), bool), {}
-    for column in np.flatnonzero(relations.any(axis=0))[::-1].tolist():
+    for column in (first + np.flatnonzero(relations[:, first:].any(axis=0)))[::-1].tolist():
         weights = relations[:, column].copy()
         pivot = int(np.abs(weights * unused).argmax())
         if unused[pivot] and abs(weights[pivot]) > _LEAST_PIVOT:

@@ -6,18 +6,25 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
+from catglm.core.information import DenseInformation, Information
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.predictor.basis import ColumnSummary
-from catglm.core.predictor.geometry import independent_columns
+from catglm.core.predictor.columns import densified
+from catglm.core.predictor.geometry import last_dependent
+from catglm.core.predictor.sparse_information import SparseInformation
 from catglm.core.rows import Rows
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Part, Regressor
 from catglm.formula.factors import Factor
-from catglm.inference.variance.sandwich import square_root
 from catglm.models.single.specification import SingleSpecification
+
+_SAMPLE_ROWS = 2000
+# A parameter is unidentified if the others leave it this share of its information.
+_NO_INFORMATION = 1e-12
 
 
 def collinear(specification: SingleSpecification, geometry: ColumnSummary) -> list[Regressor]:
@@ -44,13 +51,10 @@ def without_absent_levels(
             continue
         present = np.any(sample.map(partial(_levels_present, factor)), axis=0)
         absent += [(code, level) for level, occurs in zip(factor.levels, present) if not occurs]
-        matrix = factor.codings[False].matrix[present] if False in factor.codings else None
-        if (
-            matrix is not None
-            and not present.all()
-            and (np.count_nonzero(matrix, axis=1) == 1).all()
-        ):
-            baselines.add(Part(code, int(matrix[0].argmax())))
+        if False in factor.codings and not present.all():
+            matrix = sparse.csr_array(factor.codings[False].matrix)[np.flatnonzero(present)]
+            if (np.diff(matrix.indptr) == 1).all():
+                baselines.add(Part(code, int(matrix.indices[0])))
     aliased = tuple(
         column for column in specification.columns if baselines.intersection(column.parts)
     )
@@ -72,36 +76,40 @@ def _ordinary_point(objective: RowObjective, sample: Rows) -> Array:
     return params
 
 
+def _flat_directions(information: Information) -> Array:
+    """Return the directions (r, k) without information, in units that give each parameter 1."""
+    assert isinstance(information, DenseInformation | SparseInformation)
+    unit = 1 / np.sqrt(np.maximum(information.matrix.diagonal(), 1e-280))
+    if isinstance(information, SparseInformation):
+        scaled = sparse.csr_array(information.matrix * unit * unit[:, None])
+        return densified(replace(information, matrix=scaled).null_space(_NO_INFORMATION)).T
+    return DenseInformation(information.matrix * unit * unit[:, None]).null_space(_NO_INFORMATION).T
+
+
 def unidentified(specification: SingleSpecification, objective: RowObjective) -> list[Regressor]:
     """List the attributes and scale columns that can only do what other parameters do.
 
     Neither shows in X alone, so look at the information.
     """
     logit = objective.with_shape_fixed(Logistic())
-    sample = objective.source.thinned(2000)
     predictor = logit.likelihood.predictor
-    params = _ordinary_point(logit, sample)
     if predictor.parallel and predictor.n_equations > 2:
         return []  # Only the scale can change the gaps between so many intercepts.
-    positions = predictor.split(np.arange(predictor.size))
-    owners = [
-        r
-        for r in specification.attributes
-        for _ in range(predictor.n_equations if r.effect == "local" else 1)
-    ]
-    suspects = dict(
-        zip(
-            [*positions.attributes, *positions.scale],
-            [*owners, *specification.columns[predictor.spans["scale"]]],
-        )
-    )
-    order = np.array(sorted(range(predictor.size), key=suspects.__contains__))
+    sample = objective.source.thinned(_SAMPLE_ROWS)
+    params = _ordinary_point(logit, sample)
+    suspects = {
+        position: specification.regressors_of(part)[entry.column]
+        for part in predictor.parts
+        if part.effect in ("attribute", "scale")
+        for position, entry in enumerate(part.entries(), predictor.positions[part.effect].start)
+        if entry.column is not None
+    }
+    order = sorted(range(predictor.size), key=suspects.__contains__)
     for rows in (sample, objective.source):
         point = logit.likelihood.evaluate(rows, params, "expected")
         if point.information is None or point.value == -np.inf:
             return []
-        root = square_root(point.information.dense()).T[:, order]
-        kept = set(order[independent_columns(root, 1e-6 * np.linalg.norm(root, axis=0) + 1e-140)])
-        if kept.issuperset(suspects):
+        flat = _flat_directions(point.information)[:, order]
+        if not (found := last_dependent(flat, len(order) - len(suspects))):
             break
-    return list(dict.fromkeys(r for position, r in suspects.items() if position not in kept))
+    return list(dict.fromkeys(suspects[order[place]] for place in sorted(found)))

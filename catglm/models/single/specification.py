@@ -170,8 +170,41 @@ class SingleSpecification(Specification):
     def other_columns(self) -> list[str]:
         return [self.offset] if self.offset else []
 
-    def check_size(self, sample: Sample) -> None:
-        """Refuse a model that is too large to be meant, before anything is allocated for it."""
+    def check_size(self, sample: Sample, penalized: bool = False) -> None:
+        """Refuse a model that is too large, before anything is allocated for it.
+
+        A `penalized` fit has no covariance, so it can have far more parameters.
+        """
+        if excess := self._excess(sample, penalized):
+            term, width = Counter(r.term for r in self.active).most_common(1)[0]
+            raise ValueError(
+                f"The model {excess} Its widest term is {':'.join(term)}, with {width:,} columns."
+                " Is an ID column used as a factor, or a continuous response with local terms?"
+            )
+
+    def _excess(self, sample: Sample, penalized: bool) -> str | None:
+        predictor = self.likelihood.predictor
+        cheap = predictor.n_equations * self._check_categories(sample)
+        dense = predictor.size - cheap
+        most = limits.PENALIZED_PARAMETERS if penalized else limits.PARAMETERS
+        if dense > most:
+            lifted = "" if penalized else " without penalty='ridge' or 'lasso'"
+            return f"has {predictor.size:,} parameters, and the limit is {most:,}{lifted}."
+        if cheap * dense > limits.BORDER_CELLS:
+            return (
+                f"has {cheap:,} intercepts and {dense:,} slopes, whose product may be at most"
+                f" {limits.BORDER_CELLS:,}. Round the response."
+            )
+        added = (self.storage.n_stored - len(self.encoder.factors)) * sample.rows_at_once
+        if added > limits.DESIGN_CELLS:
+            return (
+                f"would store {added:,} numbers beyond the data's own, and the limit is"
+                f" {limits.DESIGN_CELLS:,}. Pass a Dask DataFrame, which is encoded in parts."
+            )
+        return None
+
+    def _check_categories(self, sample: Sample) -> bool:
+        """Refuse too many categories, and tell whether the intercepts' information is banded."""
         predictor = self.likelihood.predictor
         count = len(self.response.categories)
         quadratic = not (predictor.parallel and self.ratio.concave)
@@ -190,18 +223,7 @@ class SingleSpecification(Specification):
                 "each. Is it continuous, or an ID? Group it, or use ratio='cumulative' with "
                 "global terms only."
             )
-        dense = predictor.size - banded * predictor.n_equations
-        if (
-            dense > limits.PARAMETERS
-            or self.storage.n_stored * sample.rows_at_once > limits.DESIGN_CELLS
-        ):
-            term, width = Counter(r.term for r in self.active).most_common(1)[0]
-            raise ValueError(
-                f"The model has {predictor.size:,} parameters on {len(self.columns):,} columns; the"
-                f" limits are {limits.PARAMETERS:,} parameters, and {limits.DESIGN_CELLS:,} cells"
-                f" in X. Its widest term is {':'.join(term)}, with {width:,} columns. Is an ID"
-                " column used as a factor, or a continuous response with local terms?"
-            )
+        return banded
 
     def check_names(self) -> None:
         """Refuse parameters that could not be told apart."""
