@@ -20,7 +20,7 @@ from catglm.messages import (
 from catglm.models.tree.partition import Tree
 from catglm.results.results import CatGLMResults
 from catglm.saving.file import load
-from catglm.selection import compare, search_tree, stepwise
+from catglm.selection import compare, penalty_path, search_tree, stepwise
 
 __version__ = "0.1.0"
 
@@ -43,6 +43,7 @@ __all__ = [
     "datasets",
     "load",
     "lr_test",
+    "penalty_path",
     "plots",
     "restore",
     "search_tree",

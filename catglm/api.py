@@ -7,7 +7,7 @@ from typing import Any
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import Scope, caller_names
 from catglm.inference.options import FIT_KEYWORDS
-from catglm.inference.variance.estimators import design_columns
+from catglm.inference.variance.table import design_columns
 from catglm.kinds import EXTRA_KEYWORDS, read_model
 from catglm.models.choice.model import ChoiceModel
 from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
@@ -78,10 +78,12 @@ def catglm(
     **fit_options
         information : {"observed", "expected"}
             Which information the covariance inverts.
-        cov_type : {"nonrobust", "HC0", "cluster"}
+        cov_type : {"nonrobust", "HC0", "cluster", "replicate"}
             By default nonrobust, or HC0 under sampling weights.
         cov_kwds : dict
-            For "cluster": "groups" and optionally "strata", as column names or vectors.
+            For "cluster": "groups", and optionally "strata" and "fpc", as column names or
+            vectors, and "lonely_psu". For "replicate": "weights", "scale" or "method" (with "rho"
+            for Fay's), and "df".
         penalty : {"lasso", "ridge", "elasticnet", "group_lasso", "parallel", "jeffreys"}
             All but the last shrink the slopes. Jeffreys' prior gives finite estimates under
             separation; for logit models it is Firth's method.

@@ -46,7 +46,7 @@ class CatGLM(SingleModel):
         effects = {"local": local, "stereotype": stereotype}
 
         def from_arrays(scope: Scope, data_options: DataOptions) -> CatGLM:
-            return self.checked_on(
+            return self.pending_on(
                 *build_from_arrays(endog, effects, scope, data_options, ModelOptions(**own))
             )
 

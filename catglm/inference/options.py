@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from catglm.core.optimize.solver import METHODS, Settings
-from catglm.core.penalties.penalty import Penalty
-from catglm.core.penalties.table import PENALTY_KEYWORDS, resolve_penalty
+from catglm.core.penalties.table import PENALTY_KEYWORDS, AnyPenalty, resolve_penalty
 from catglm.data.sample import Provenance
 from catglm.inference.variance.estimators import ModelBased, Variance
 from catglm.inference.variance.table import resolve_variance
@@ -33,7 +32,7 @@ class FitOptions:
     maxiter: int = 200
     tol: float | None = None
     information: str = "observed"
-    penalty: Penalty | None = None
+    penalty: AnyPenalty | None = None
     variance: Variance = field(default_factory=ModelBased)
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from catglm.core import Array
 from catglm.core.information import Covariance
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import RemovedSample, Sample
+from catglm.inference.hypotheses.intervals import error_findings
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.protocol import fit_of
@@ -97,7 +98,8 @@ class BaseFit(ABC):
             "A search chose this model. Its p-values and intervals ignore the selection, so they "
             "overstate the evidence."
         )
-        return [selected] * (self.search_path is not None) + list(self.own_findings())
+        notes = [selected] * (self.search_path is not None)
+        return [*notes, *self.own_findings(), *error_findings(self)]
 
     def announce(self) -> Any:
         """Finish the covariance, which may refuse the clusters; warn; and return the results."""

@@ -12,6 +12,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
 from catglm.core import Array
+from catglm.core.penalties.table import PENALTY_KEYWORDS
 from catglm.inference.diagnostics import accuracy, goodness, residuals, simulation
 from catglm.inference.effects import coefficients, margins, odds_ratios, prediction
 from catglm.inference.hypotheses import intervals, term_tests, wald
@@ -69,7 +70,12 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
         if start_params is None and not options:
             return self
         self._fit.sample.require_rows("Fitting again")
-        results = self.model.fit(start_params, **{**self._fit.options.keywords(), **options})
+        kept = self._fit.options.keywords()
+        if "cov_type" in options:
+            kept.pop("cov_kwds", None)
+        if "penalty" in options:
+            kept = {name: kept[name] for name in kept if name not in PENALTY_KEYWORDS}
+        results = self.model.fit(start_params, **kept | options)
         results._fit.search_path = self.search_path
         return results
 
@@ -94,12 +100,12 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
 
     @property
     def tvalues(self) -> pd.Series:
-        """The z statistics."""
+        """The z statistics, or the t statistics if `use_t`."""
         return self.summary_frame()["z"].rename(None)
 
     @property
     def pvalues(self) -> pd.Series:
-        """The two-sided p-values of the z statistics."""
+        """The two-sided p-values of `tvalues`."""
         return self.summary_frame()["pvalue"].rename(None)
 
     summary_frame = tool(intervals.summary_frame)
@@ -113,13 +119,18 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
         other: Any = None,
     ) -> Any:
         """Return the covariance of the parameters, of some of them, or of linear combinations."""
+        wald.require_errors(self._fit, "A covariance")
         if r_matrix is not None:
             left, right = (
                 wald.combination_root(self._fit, np.atleast_2d(m), cov_p)
                 for m in (r_matrix, r_matrix if other is None else other)
             )
             return left @ right.T * (scale or 1.0)
-        root = np.where(wald.without_errors(self._fit)[:, None], np.nan, self._fit.covariance.root)
+        root = np.where(
+            np.isnan(intervals.standard_errors(self._fit))[:, None],
+            np.nan,
+            self._fit.covariance.root,
+        )
         matrix = pd.DataFrame(
             root @ root.T * (scale or 1.0) if cov_p is None else cov_p,
             self._index,
@@ -139,7 +150,7 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
 
     @property
     def cov_type(self) -> str:
-        """The kind of covariance: "nonrobust", "HC0" or "cluster"."""
+        """The kind of covariance: "nonrobust", "HC0", "cluster" or "replicate"."""
         return self._fit.options.variance.name
 
     @property

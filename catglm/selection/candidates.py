@@ -17,7 +17,8 @@ from catglm.formula.parser import parse_response
 from catglm.formula.scope import Scope
 from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.parameters import ModelTerm
-from catglm.inference.variance.estimators import ModelBased, design_columns
+from catglm.inference.variance.estimators import ModelBased
+from catglm.inference.variance.table import design_columns
 from catglm.kinds import CatGLM
 from catglm.messages import as_list, check_choice
 from catglm.models.reading import Plan, Reader

@@ -16,6 +16,7 @@ from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.report import Section
+from catglm.inference.variance.uncertainty import Uncertainty
 from catglm.messages import Finding
 from catglm.models.single.fit import SingleFit, SingleResults
 from catglm.models.tree.partition import Tree
@@ -53,14 +54,20 @@ class TreeFit(BaseFit):
         super().__init__(model, _joined([fit.estimate for fit in fits.values()]), options)
         self.fits = fits
 
-    @cached_property
+    @property
     def components(self) -> Mapping[Any, SingleFit]:
         """The fit of each node, by name."""
-        if self.options.variance.robust:
-            # The joint covariance counts every cluster, also those with no rows under a node.
-            for name, fit in self.fits.items():
-                fit.covariance = self.covariance.part(self.specification.slices[name])
         return self.fits
+
+    @cached_property
+    def covariance(self) -> Uncertainty:
+        """The joint covariance, of which each node takes its part if it is robust."""
+        covariance = self.options.variance.of(self)
+        if self.options.variance.robust:
+            # It counts every cluster, also those with no rows under a node.
+            for name, fit in self.fits.items():
+                fit.covariance = covariance.part(self.specification.slices[name])
+        return covariance
 
     @property
     def null_loglike(self) -> float:
@@ -79,6 +86,7 @@ class TreeFit(BaseFit):
                 yield finding._replace(text=f"Node {name}: {finding.text}")
 
     def sections(self, alpha: float) -> list[Section]:
+        _ = self.covariance
         sections = [Section("drawing", [[line] for line in self.specification.drawing()])]
         for name, fit in self.components.items():
             size = f"llf {fit.estimate.loglike:.6f} on {fit.sample.nobs:,.10g} observations"
@@ -87,6 +95,7 @@ class TreeFit(BaseFit):
         return sections
 
     def state(self) -> State:
+        _ = self.covariance
         nodes = {name: fit.state() for name, fit in self.components.items()}
         return {"nodes": nodes, **super().state()}
 
@@ -122,6 +131,7 @@ class TreeFit(BaseFit):
 
     def remove_data(self) -> None:
         """Forget the rows, in every node too."""
+        _ = self.covariance
         for fit in self.components.values():
             fit.remove_data()
         super().remove_data()
@@ -139,4 +149,5 @@ class TreeResults(CatGLMResults):
     @cached_property
     def nodes(self) -> dict[Any, SingleResults]:
         """The ordinary result of each node, by name."""
+        _ = self._fit.covariance
         return {name: fit.results() for name, fit in self._fit.components.items()}
