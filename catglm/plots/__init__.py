@@ -2,7 +2,9 @@
 
 from catglm.plots import data
 from catglm.plots.checks import calibration, comparison, profile, residuals
-from catglm.plots.effects import coefficients, latent, probabilities, tree
+from catglm.plots.effects import coefficients, latent, probabilities
+from catglm.plots.shrinkage import penalty_path, random_effects
+from catglm.plots.trees import tree
 
 __all__ = [
     "calibration",
@@ -10,8 +12,10 @@ __all__ = [
     "comparison",
     "data",
     "latent",
+    "penalty_path",
     "probabilities",
     "profile",
+    "random_effects",
     "residuals",
     "tree",
 ]

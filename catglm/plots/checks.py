@@ -11,7 +11,16 @@ from catglm.inference.diagnostics.cells import quantile_groups
 from catglm.inference.hypotheses.wald import critical_value
 from catglm.inference.protocol import fit_of
 from catglm.plots import data
-from catglm.plots.style import DISTINCT, GUIDE, axes, category_colors, label_levels, legend, text
+from catglm.plots.style import (
+    DISTINCT,
+    GUIDE,
+    axes,
+    category_colors,
+    key,
+    label_levels,
+    legend,
+    text,
+)
 
 _MOST_POINTS = 5000
 
@@ -36,7 +45,7 @@ def profile(fit: Any, name: str, *, ax: Any = None) -> Any:
     )
     ax.axhline(critical_value(0.05) ** 2, **GUIDE, label="95% limit")
     ax.set(xlabel=text(name), ylabel="Likelihood ratio statistic", ylim=(0, 7))
-    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
+    key(ax)
     return ax
 
 
@@ -112,7 +121,7 @@ def residuals(fit: Any, variable: Any = None, *, seed: Any = 0, ax: Any = None) 
         medians = pd.DataFrame({"x": x, "y": y}).groupby(groups).median()
         ax.plot(medians["x"], medians["y"], "o-", color=DISTINCT[5], label="median")
         ax.axhline(np.median(y), **GUIDE)
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
+        key(ax)
     name = variable if isinstance(variable, str) else getattr(variable, "name", None) or "value"
     ax.set(
         xlabel="Quantile under the model" if variable is None else text(name),

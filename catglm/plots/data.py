@@ -18,8 +18,10 @@ from catglm.inference.diagnostics.cells import (
 from catglm.inference.diagnostics.residuals import surrogate_quantile, surrogate_residuals
 from catglm.inference.effects.prediction import rows_to_predict, warn_of_crossing
 from catglm.inference.effects.scenarios import describe_variable, fitted_population
+from catglm.inference.hypotheses.wald import critical_value
 from catglm.inference.protocol import fit_of
 from catglm.models.single.description import triplet
+from catglm.models.tree.partition import Tree
 
 _BESIDE = "(beside)"
 
@@ -68,7 +70,7 @@ def latent(fit: Any, new: Any = None) -> pd.DataFrame:
     eta, design = fit_of(fit).likelihood.eta(params, specification.rows(table))
     predictor = fit_of(fit).likelihood.predictor
     cdf = fit_of(fit).likelihood.cdf_at(params)
-    spreads = 1 / design.local[0]
+    spreads = 1 / design.shrink
     centers = predictor.intercepts(predictor.split(params)).mean() - spreads * eta.mean(axis=0)
     shown = {name: as_series(table.columns[name]) for name in list(specification.variables)[:4]}
     low, high = cdf.quantile(np.array([0.002, 0.998] if cdf.log_concave else [0.03, 0.97]))
@@ -155,32 +157,54 @@ def residuals(fit: Any, variable: Any = None, *, seed: Any = 0) -> pd.DataFrame:
 
 
 def tree(fit: Any) -> pd.DataFrame:
-    """Return each vertex's `label`, `model`, `depth`, `position` and the row of its `parent`."""
+    """Return each vertex's `label`, `size`, `depth`, `position` and the row of its `parent`.
+
+    A node also has its `members`, its `model` and its `terms`.
+    """
     if not hasattr(fit, "tree"):
         raise ValueError("This fit has no tree. Pass tree= to catglm().")
-    rows: list[dict[str, Any]] = []
+    inner, leaves = fit_of(fit), fit.tree.leaves
+    counts = inner.sample.totals.counts[[inner.specification.positions[leaf] for leaf in leaves]]
+    sizes, rows = dict(zip(leaves, counts)), []
 
-    def place(vertex: Any, depth: int, parent: int) -> float:
-        leaf, own = isinstance(vertex, str), len(rows)
-        model = None if leaf else triplet(fit.nodes[vertex.name].model.specification)
-        rows.append(
-            {
-                "label": vertex if leaf else vertex.name,
-                "model": model,
-                "depth": depth,
-                "parent": parent,
-            }
-        )
-        spots = (
-            [fit.tree.leaves.index(vertex)]
-            if leaf
-            else [place(child, depth + 1, own) for child in vertex.children]
-        )
-        rows[own]["position"] = (spots[0] + spots[-1]) / 2
-        return rows[own]["position"]
+    def place(vertex: Tree | str, depth: int, parent: int) -> float:
+        row, own = {"label": vertex, "model": None, "depth": depth, "parent": parent}, len(rows)
+        rows.append(row)
+        if isinstance(vertex, str):
+            row |= {"size": sizes[vertex], "position": leaves.index(vertex)}
+            return leaves.index(vertex)
+        node = inner.components[vertex.name].specification
+        spots = [place(child, depth + 1, own) for child in vertex.children]
+        row |= {
+            "label": vertex.name,
+            "model": triplet(node),
+            "size": sum(sizes[leaf] for leaf in vertex.leaves),
+            "position": (spots[0] + spots[-1]) / 2,
+            "members": ", ".join(vertex.leaves),
+            "terms": "~ " + node.arguments()["formula"].partition(" ~ ")[2],
+        }
+        return (spots[0] + spots[-1]) / 2
 
     place(fit.tree, 0, -1)
     return pd.DataFrame(rows)
+
+
+def random_effects(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+    """Return each `group`'s `estimate`, `lower` and `upper`, in order within `factor` and `effect`."""
+    if not hasattr(fit, "random_effects"):
+        raise ValueError("This fit has no random effects. Add a term such as (1 | group).")
+    table = fit.random_effects.rename_axis(["factor", "effect", "group"]).reset_index()
+    margin = critical_value(alpha) * table["sd"]
+    table = table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
+    panel = table.groupby(["factor", "effect"], sort=False).ngroup()
+    return table.iloc[np.lexsort((table["estimate"], panel))]
+
+
+def penalty_path(path: Any) -> pd.DataFrame:
+    """Return the standardized slopes that are ever not 0, by alpha, the largest first."""
+    slopes = path.standardized_params
+    sizes = np.abs(slopes.to_numpy()).max(axis=0)
+    return slopes.iloc[:, np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]]
 
 
 def comparison(table: pd.DataFrame, *, top: int = 20) -> pd.DataFrame:

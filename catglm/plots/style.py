@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from catglm.inference.protocol import fit_of
 from catglm.messages import import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, then Paul Tol's muted one. Each is safe for color-blind readers.
 DISTINCT = (
@@ -20,16 +23,47 @@ DISTINCT = (
 _BESIDE_RAMP = ("#999999", "#D55E00", "#CC79A7", "#E69F00", "#000000")
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
 _MOST_LEGEND_ENTRIES = 15
+_MOST_COLUMNS, _MOST_PANELS = 4, 36
 
 
-def axes(ax: Any, height: float = 4.2) -> Any:
+def panels(
+    ax: Any, count: int, height: float = 4.2, columns: int = _MOST_COLUMNS, shared: bool = True
+) -> np.ndarray:
+    """Return the given axes in a flat array, or a new grid of them with rows of this height."""
+    if ax is not None:
+        if np.size(ax) != count:
+            raise ValueError(
+                f"This plot has {count} panels, so ax needs that many, not {np.size(ax)}."
+            )
+        return np.ravel(ax)
+    if count > _MOST_PANELS:
+        raise ValueError(f"This plot would have {count:,} panels; the limit is {_MOST_PANELS}.")
+    rows = -(-count // columns)
+    columns = -(-count // rows)
+    figure, grid = import_extra("matplotlib.pyplot", "plot").subplots(
+        rows,
+        columns,
+        squeeze=False,
+        sharey=shared,
+        figsize=(max(7.5, 1.5 + 2.6 * columns), height * rows),
+        layout="constrained",
+    )
+    for panel in grid.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    for spare in grid.flat[count:]:
+        figure.delaxes(spare)
+    return grid.ravel()[:count]
+
+
+def axes(ax: Axes | None, height: float = 4.2) -> Axes:
     """Return the given axes, or new ones."""
-    if ax is None:
-        ax = import_extra("matplotlib.pyplot", "plot").subplots(
-            figsize=(7.5, height), layout="constrained"
-        )[1]
-        ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    return panels(ax, 1, height)[0]
+
+
+def key(ax: Axes, *entries: Any, title: str | None = None) -> None:
+    """Put a legend beside the axes, if there is anything to name."""
+    if entries or ax.get_legend_handles_labels()[0]:
+        ax.legend(*entries, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
 def text(label: Any, width: int = 80) -> str:
@@ -78,11 +112,5 @@ def legend(
     shown = np.unique(np.linspace(0, len(labels) - 1, _MOST_LEGEND_ENTRIES).round().astype(int))[
         :: -1 if reverse else 1
     ]
-    ax.legend(
-        [patch(color=palette[i]) for i in shown],
-        [text(labels[i], 20) for i in shown],
-        title=text(title, 20),
-        frameon=False,
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-    )
+    handles = [patch(color=palette[i]) for i in shown]
+    key(ax, handles, [text(labels[i], 20) for i in shown], title=text(title, 20))

@@ -33,6 +33,17 @@ _MOST_ROWS = 300
 _ROWS_OF_A_WIDE_TERM = 10
 # A joint test of more slopes than this would cost more than the fit.
 _MOST_TESTED = 1000
+# What `call` names in place of a vector that was passed.
+_VECTORS = (
+    "freq_weights",
+    "sampling_weights",
+    "offset",
+    "groups",
+    "strata",
+    "fpc",
+    "replicates",
+    "weights",
+)
 
 
 def parameter_blocks(
@@ -70,24 +81,15 @@ def _null_test(fit: Any) -> list[list[str]]:
     results = fit.results()
     if not results.df_model or wald.withheld(fit).any():
         return []
-    if likelihood_obstacle(fit):
-        slopes = [i for i, parameter in enumerate(fit.specification.parameters) if parameter.term]
-        if len(slopes) > _MOST_TESTED:
-            return []
-        hypothesis = wald.selector(fit, slopes)
-        statistic, df = wald.quadratic_form(
-            hypothesis @ fit.estimate.params, wald.combination_root(fit, hypothesis)
-        )
-        if df < len(slopes) or np.isnan(statistic) or not slopes:
-            return []
-        kind = "Wald"
+    if not likelihood_obstacle(fit):
+        kind, test = "LR", wald.JointTest(results.llr, results.df_model)
+    elif results.df_model <= _MOST_TESTED:
+        kind, test = "Wald", wald.null_test(fit)
     else:
-        kind, statistic, df = "LR", results.llr, results.df_model
-    pvalue = pvalue_text(wald.joint_pvalue(fit, statistic, df))
-    test = f"chi2 {statistic:.3f} on {df} df"
-    if wald.is_hotelling(fit, df):
-        test = f"Hotelling's T2 {statistic:.3f} on {df} and {fit.covariance.df:,} df"
-    return [[f"{kind} test vs null", f"{test}, p-value {pvalue}"]]
+        return []
+    if np.isnan(test.statistic) or not test.df:
+        return []
+    return [[f"{kind} test vs null", f"{test}, p-value {pvalue_text(test.pvalue)}"]]
 
 
 def describe_errors(fit: Any) -> str:
@@ -177,9 +179,7 @@ def call(fit: Any) -> str:
         if name not in ("method", "maxiter", "tol") and value != defaults.get(name)
     }
     if fit.options.variance.clustered:
-        arguments["cov_kwds"] = {"groups": gatherer.groups or "(groups)"} | (
-            {"strata": gatherer.strata} if gatherer.strata else {}
-        )
+        arguments["cov_kwds"] = fit.options.variance.cov_kwds(gatherer)
     # A search drops the rows that any candidate lacks, which this formula alone might keep.
     unused = [
         name
@@ -195,6 +195,6 @@ def call(fit: Any) -> str:
             *(f"{name}={value!r}" for name, value in arguments.items()),
         ]
     )
-    for vector in ("freq_weights", "sampling_weights", "offset", "groups", "strata"):
+    for vector in _VECTORS:
         text = text.replace(f"'({vector})'", vector)
     return f"{specification.verb}({text})"

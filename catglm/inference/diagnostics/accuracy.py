@@ -75,7 +75,13 @@ def scores_of(evidence: Evidence, codes: Array) -> dict[str, float]:
 
 def total_log_score(fit: Fit, rows: Observations) -> float:
     """Return the weighted sum of -log p on rows, which may hold values that the fit never saw."""
-    own = Evidence.of(fit, rows).by_observation(lambda values, observed: values[observed])
+    evidence = Evidence.of(fit, rows)
+    specification, coded = evidence.specification, evidence.observations
+    # With this many categories no curves can cross, so a row's own category says everything.
+    many = len(coded.response.categories) > limits.CATEGORIES_QUADRATIC
+    if many and specification.units(rows.table) is None:
+        return float(-rows.unit_weights() @ specification.row_loglikes(evidence.params, coded))
+    own = evidence.by_observation(lambda values, observed: values[observed])
     return float(-special.xlogy(rows.unit_weights(), own).sum())
 
 

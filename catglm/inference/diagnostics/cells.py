@@ -59,6 +59,11 @@ def category_bands(counts: Array, most: int) -> Array:
     return categories if len(counts) <= most else quantile_groups(categories, counts, most)
 
 
+def band_sums(values: Array, bands: Array) -> Array:
+    """Sum values (J, n) within each band of categories."""
+    return group_sums(values, bands, bands[-1] + 1)
+
+
 def _nearest(fit: Fit, seen: Response) -> Array:
     """Return the fitted category that stands for each category of other rows."""
     fitted = fit.specification.response.categories

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
+from catglm import limits
 from catglm.core import Array
 from catglm.data.sample import Observations
 from catglm.inference.diagnostics.cells import (
     Cells,
     Evidence,
+    band_sums,
     category_bands,
     each_block,
     group_sums,
@@ -24,7 +26,7 @@ from catglm.inference.hypotheses.wald import chi2_pvalue
 from catglm.inference.protocol import Fit, is_penalized, likelihood_obstacle, require_maximum
 from catglm.messages import check_count
 
-_GROUP = "(fit group)"
+_GROUP, _MISSES = "(fit group)", "(misses)"
 # Cochran's rule: the chi-squared approximation needs most expected counts to be this large.
 _ENOUGH = 5
 # The binned test merges the categories into this many bands, if there are more.
@@ -103,29 +105,28 @@ def _repeats(fit: Fit, rows: Observations) -> bool:
     return fit.sample.nobs >= _ENOUGH * n_cells
 
 
-def _saturated_tests(fit: Fit) -> dict[str, tuple[float, float, bool]]:
-    """Return each statistic, its df, and whether the chi-squared distribution holds for it."""
+def _saturated_tests(fit: Fit) -> dict[str, tuple[float, float, float]]:
+    """Return each statistic, its df, and its p-value if the chi-squared distribution holds."""
     deviance, pearson, patterns = saturated_comparison(fit)
     df, bias, extra = sum(patterns.map(_departures))
     df = int(df) - len(fit.estimate.params)
+    tests = {
+        "deviance": (deviance, bias**2 <= _MEAN_TOLERANCE**2 * 2 * df),
+        "pearson": (pearson, abs(extra) <= _VARIANCE_TOLERANCE * 2 * df),
+    }
     return {
-        "deviance": (deviance, df, bias**2 <= _MEAN_TOLERANCE**2 * 2 * df),
-        "pearson": (pearson, df, abs(extra) <= _VARIANCE_TOLERANCE * 2 * df),
+        name: (statistic, df, chi2_pvalue(statistic, df) if valid else np.nan)
+        for name, (statistic, valid) in tests.items()
     }
 
 
-def _banded(values: Array, bands: Array) -> Array:
-    return group_sums(values, bands, bands[-1] + 1)
-
-
-def _influence(fit: Fit, bands: Array, correction: Array, block: Observations) -> Array:
+def _influence(fit: Fit, correction: Array, block: Observations) -> Array:
     """Return each observation's part in the cells' O - E, allowing for the estimation."""
-    specification, params, rows = fit.specification, fit.estimate.params, np.arange(len(block))
-    misses = -_banded(specification.probabilities(params, block.table), bands)
-    misses[bands[block.codes], rows] += 1
-    spread = np.zeros((len(correction) // len(misses), *misses.shape))
-    spread[np.asarray(block.table.columns[_GROUP]), :, rows] = misses.T
-    return spread.reshape(-1, len(block)) - correction @ specification.row_scores(params, block)
+    groups, misses = (np.asarray(block.table.columns[name]) for name in (_GROUP, _MISSES))
+    spread = np.zeros((len(correction) // misses.shape[1], *misses.T.shape))
+    spread[groups, :, np.arange(len(block))] = misses
+    scores = fit.specification.row_scores(fit.estimate.params, block)
+    return spread.reshape(-1, len(block)) - correction @ scores
 
 
 def _gradient(evidence: Evidence, rows: Array, weights: Array, bands: Array) -> Array:
@@ -134,40 +135,75 @@ def _gradient(evidence: Evidence, rows: Array, weights: Array, bands: Array) -> 
 
     def on_block(at: slice) -> Array:
         expansion = specification.expand(params, evidence.table.take(rows[at]))
-        return _banded(expansion.total(weights[rows[at]], len(params)), bands).toarray()[:, 1:]
+        return band_sums(expansion.total(weights[rows[at]], len(params)), bands).toarray()[:, 1:]
 
     return np.asarray(sum(each_block(on_block, specification, len(rows))))
 
 
-def _binned_test(fit: Fit, observations: Observations, most_groups: int) -> tuple[float, float]:
+def _whitener(variance: Array, expected: Array) -> Array:
+    """Return the combinations of cells that have unit variance and no covariance."""
+    scale = np.sqrt(np.maximum(expected, 1e-8))
+    sizes, directions = np.linalg.eigh(variance / scale / scale[:, None])
+    kept = sizes > _LEAST_VARIANCE * max(sizes[-1], _LEAST_VARIANCE)
+    return (directions[:, kept] / np.sqrt(sizes[kept])).T / scale
+
+
+def _at_band_edges(evidence: Evidence, bands: Array) -> tuple[Evidence, Array]:
+    """Keep a cumulative model's intercepts at the bands' edges, and say where its parameters were.
+
+    That is the same model for the merged categories, at a small part of the cost.
+    """
+    specification, rows = evidence.specification, evidence.observations
+    edges = np.flatnonzero(np.diff(bands, append=-1))
+    response = replace(rows.response, categories=tuple(rows.response.categories[j] for j in edges))
+    merged = replace(specification, response=response)
+    kept = pd.Index(specification.names).get_indexer(merged.names)
+    ungrouped = replace(rows, codes=bands[rows.codes], response=response, grouped=False)
+    return Evidence(merged, evidence.params[kept], ungrouped), kept
+
+
+def _binned_test(
+    fit: Fit, observations: Observations, most_groups: int
+) -> tuple[float, float, float]:
     """Test O - E within groups of the prediction, with its exact asymptotic covariance."""
-    evidence, weights = Evidence.of(fit, observations), observations.by_row().unit_weights()
+    evidence, kept = Evidence.of(fit, observations), np.arange(len(fit.estimate.params))
     bands = category_bands(observations.totals.counts, _MOST_BANDS)
-    values = evidence.by_row(lambda cells: _banded(cells.probabilities, bands))
+    # Only the cumulative ratio allows this many categories. Its expected information would cost
+    # J x n, and with so many rows the observed is as good.
+    if len(bands) > limits.CATEGORIES_LINEAR and None in fit.components:
+        evidence, kept = _at_band_edges(evidence, bands)
+        bands, inverse = np.unique(bands), fit.estimate.covariance
+    else:
+        inverse = fit.refit(maxiter=0, information="expected").estimate.covariance
+    weights = evidence.observations.by_row().unit_weights()
+    values = evidence.by_row(lambda cells: band_sums(cells.probabilities, bands))
     size = len(values)
     ranking = np.arange(size) @ values if observations.response.has_order else values[-1]
     count = int(np.clip(fit.sample.nobs // (_ENOUGH * size), 2, most_groups))
     groups = quantile_groups(ranking, weights, count)
     members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
     expected = group_sums((values * weights).T, groups, len(members)).ravel()
-    cell = groups[evidence.row_of] * size + bands[observations.codes]
+    cell = groups[evidence.row_of] * size + bands[evidence.observations.codes]
     observed = np.bincount(cell, observations.unit_weights(), len(expected))
-    gradient = np.concatenate([_gradient(evidence, rows, weights, bands) for rows in members])
-    inverse = fit.refit(maxiter=0, information="expected").estimate.covariance
+    gradient = np.zeros((len(expected), len(fit.estimate.params)))
+    gradient[:, kept] = np.vstack([_gradient(evidence, rows, weights, bands) for rows in members])
     correction = np.array([inverse.times(row) for row in gradient])
     within = (values[:, rows] * weights[rows] @ values[:, rows].T for rows in members)
     variance = np.diag(expected) - linalg.block_diag(*within) - correction @ gradient.T
-    scale = np.sqrt(np.maximum(expected, 1e-8))
-    sizes, directions = np.linalg.eigh(variance / scale / scale[:, None])
-    kept = sizes > _LEAST_VARIANCE * max(sizes[-1], _LEAST_VARIANCE)
-    whiten = (directions[:, kept] / np.sqrt(sizes[kept])).T / scale
+    whiten = _whitener(variance, expected)
     statistic = float(((whiten @ (observed - expected)) ** 2).sum())
-    if not fit.options.variance.robust or not kept.any():
-        return statistic, int(kept.sum())
-    grouped = observations.assign({_GROUP: groups[evidence.row_of]})
-    influence = partial(_influence, fit, bands, correction)
+    if not fit.options.variance.robust or not len(whiten):
+        return statistic, len(whiten), chi2_pvalue(statistic, len(whiten))
+    misses = -values[:, evidence.row_of]
+    misses[cell % size, np.arange(len(cell))] += 1
+    grouped = observations.assign({_GROUP: groups[evidence.row_of], _MISSES: misses.T})
+    influence = partial(_influence, fit, correction)
     robust, df = fit.options.variance.of_total(grouped, influence, len(expected))
-    return _rao_scott(statistic, whiten @ robust @ whiten.T, min(df, fit.sample.nobs))
+    statistic, first = _rao_scott(statistic, whiten @ robust @ whiten.T, min(df, fit.sample.nobs))
+    if np.isinf(df):
+        return statistic, first, chi2_pvalue(statistic, first)
+    # Thomas and Rao's F allows for the few clusters behind the correction.
+    return statistic, first, float(special.fdtrc(first, first * df, statistic / first))
 
 
 def _rao_scott(statistic: float, effects: Array, df: float) -> tuple[float, float]:
@@ -212,14 +248,10 @@ def goodness_of_fit(fit: Fit, groups: int = 10) -> pd.DataFrame:
     tests = {}
     if not likelihood_obstacle(fit) and (observations.grouped or _repeats(fit, observations)):
         tests = _saturated_tests(fit)
-    tests["binned"] = (*_binned_test(fit, observations, groups), True)
-    table = pd.DataFrame(tests.values(), list(tests), ["statistic", "df", "valid"])
-    valid = table.pop("valid")
-    table["pvalue"] = pd.Series(
-        map(chi2_pvalue, table["statistic"], table["df"]), table.index
-    ).where(valid)
+    tests["binned"] = _binned_test(fit, observations, groups)
+    table = pd.DataFrame(tests.values(), list(tests), ["statistic", "df", "pvalue"])
     notes = np.select(
-        [table["df"] <= 0, ~valid],
+        [table["df"] <= 0, table["pvalue"].isna()],
         ["the model is saturated for these cells", "the counts are too small for a p-value"],
         "",
     )

@@ -1,0 +1,111 @@
+"""How well a model would predict new data, by Efron and Gong's bootstrap of the optimism."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.data.sample import Observations
+from catglm.inference.diagnostics.accuracy import scores_of
+from catglm.inference.diagnostics.cells import Evidence, each_block
+from catglm.inference.options import FitOptions
+from catglm.inference.protocol import Fit, fit_of
+from catglm.inference.variance.bootstrap import bootstrap
+from catglm.kinds import CatGLM
+from catglm.results.results import CatGLMResults
+
+
+def _has_one_predictor(fit: Fit) -> bool:
+    """Tell whether the covariates act through one number, which a calibration slope can stretch."""
+    specification = fit.specification
+    if None not in fit.components or specification.other_columns or specification.verb != "catglm":
+        return False
+    effects = {parameter.effect for parameter in specification.parameters} - {"intercept"}
+    if len(specification.response.categories) == 2:
+        return bool(effects) and effects <= {"global", "local"}
+    return effects == {"global"} and fit.components[None].likelihood.ratio.ordinal
+
+
+def _calibration_slope(fit: Fit, rows: Observations) -> float:
+    """Regress the responses on the fit's linear predictor, with new intercepts."""
+    specification, part = fit.specification, fit.components[None]
+    linear = specification.views()["linear"][1]
+
+    def on_block(at: slice) -> np.ndarray:
+        return linear(fit.estimate.params, rows.table.take(at))[0].copy()
+
+    eta = np.concatenate(list(each_block(on_block, specification, len(rows))))
+    if not np.ptp(eta):
+        return np.nan
+    ordered = part.equations == specification.response.categories
+    model = CatGLM(
+        rows.codes if ordered else -rows.codes,
+        eta,
+        ratio=part.likelihood.ratio.name,
+        cdf=part.likelihood.cdf,
+        thresholds=part.likelihood.predictor.thresholds,
+        freq_weights=rows.weights,
+    )
+    return float(model.solve(FitOptions()).estimate.params[-1])
+
+
+def _indexes(fit: Fit, rows: Observations) -> pd.Series:
+    # Random effects are averaged out: the new data that matter come from new groups.
+    evidence = replace(Evidence.of(fit, rows), specification=fit.specification.for_averages())
+    indexes = scores_of(evidence, rows.codes)
+    if _has_one_predictor(fit):
+        indexes["calibration_slope"] = _calibration_slope(fit, rows)
+    return pd.Series(indexes)
+
+
+def validate(
+    fit: CatGLMResults, replications: int = 200, *, seed: Any = 0, progress: bool = True
+) -> pd.DataFrame:
+    """Correct the prediction scores for overfitting, by the bootstrap.
+
+    The model is fitted to each resample, then scored on that resample and on the original rows.
+    The mean difference is the optimism. Clusters and groups are resampled whole.
+
+    Parameters
+    ----------
+    fit : CatGLMResults
+    replications : int
+    seed : int or numpy.random.Generator
+    progress : bool
+        Show a progress bar if this takes a while.
+
+    Returns
+    -------
+    DataFrame
+        A row for each of `prediction_scores`, and `calibration_slope` if the model has one linear
+        predictor. The columns are the `apparent` value, the means on the resamples (`training`)
+        and on the original rows (`test`), `optimism`, `corrected`, and `n`, the resamples used.
+    """
+    inner = fit_of(fit, "validate takes a catglm fit.")
+    if inner.search_path is not None:
+        raise ValueError(
+            "A search chose this model, and refitting it alone would miss the search's optimism."
+            " Score it on data that the search did not see, with prediction_scores(new)."
+        )
+    rows = inner.sample.in_memory("validate")
+
+    def statistic(results: CatGLMResults) -> pd.Series:
+        own = fit_of(results)
+        training = _indexes(own, own.sample.in_memory("validate"))
+        return pd.concat({"training": training, "test": _indexes(own, rows)})
+
+    drawn = bootstrap(inner, replications, statistic=statistic, seed=seed, progress=progress)
+    training, test = drawn.replicates["training"], drawn.replicates["test"]
+    usable = np.isfinite(training) & np.isfinite(test)
+    table = pd.DataFrame(
+        {
+            "apparent": drawn.estimate["test"],
+            "training": training.where(usable).mean(),
+            "test": test.where(usable).mean(),
+        }
+    )
+    optimism = table["training"] - table["test"]
+    return table.assign(optimism=optimism, corrected=table["apparent"] - optimism, n=usable.sum())
