@@ -16,7 +16,10 @@ import pandas as pd
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
+from catglm.inference.specification import Specification
+
 _WIDTH = 88
+_MOST_MEMBERS = 5
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -58,6 +61,23 @@ def spreadsheet_text(cell: object) -> object:
 def latex_text(label: str) -> str:
     """Escape a label for LaTeX."""
     return label.translate(_LATEX)
+
+
+def child_labels(
+    specification: Specification, node: str | None, children: Iterable[Any]
+) -> dict[Any, str]:
+    """Put a node's children in words. One that is itself a node is named by its members."""
+    labels = {child: str(child) for child in children}
+    categories = np.array(specification.response.categories, object)
+    for child in labels.keys() & {parameter.node for parameter in specification.parameters}:
+        members = [str(category) for category in categories[specification.members(child) >= 0]]
+        inside = specification.members(node)[specification.members(child) >= 0]
+        # A leaf may have the name of a node elsewhere in the tree.
+        if child != node and inside.min() == inside.max() >= 0:
+            if len(members) > _MOST_MEMBERS:
+                members[_MOST_MEMBERS - 1 :] = [f"{len(members) - _MOST_MEMBERS + 1:,} more"]
+            labels[child] = f"{{{', '.join(members)}}}"
+    return labels
 
 
 def _df_text(df: float) -> str:
