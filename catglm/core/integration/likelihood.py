@@ -22,7 +22,7 @@ from catglm.core.integration.marginal import Marginal
 from catglm.core.integration.rules import Rule
 from catglm.core.likelihood import Evaluation, Likelihood
 
-_SHAPE_STEP = 1e-3
+_SHAPE_STEP, _BEND_STEP = 1e-3, 1e-6
 _LEAST_SHAPE_INFORMATION = 1e-8
 
 
@@ -61,6 +61,15 @@ class MixedCoordinates(Coordinates):
         fixed, _, shape = self._cut(params)
         return np.concatenate([self.fixed.units(fixed), self.dispersion.units, np.ones(len(shape))])
 
+    def bend(self, params: Array, score: Array) -> Array:
+        """Return the second derivatives of ``score @ to_public(params)``."""
+        identity = np.eye(len(params))
+        slopes = [
+            [score @ self.push(params + side * move, identity) for move in _BEND_STEP * identity]
+            for side in (-1, 1)
+        ]
+        return np.diff(slopes, axis=0)[0] / (2 * _BEND_STEP)
+
     def inverse_jacobian(self, params: Array) -> Array:
         """Differentiate working parameters (rows) in public ones, keeping to any limit."""
         fixed, own, shape = self._cut(params)
@@ -72,7 +81,7 @@ class MixedCoordinates(Coordinates):
 
 @dataclass(frozen=True, eq=False)
 class MixedLikelihood:
-    """A likelihood with normal effects added to its predictor, and the rule that integrates them."""
+    """A likelihood with normal effects in its predictor, and the rule that integrates them."""
 
     conditional: Likelihood
     dispersion: Dispersion

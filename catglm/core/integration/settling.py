@@ -22,9 +22,10 @@ _FIRST_ALONE, _FIRST_TOGETHER, _FIRST_FAR = 5, 3, 15
 # The answer has settled once the next rule moves no estimate by this many standard errors, nor the
 # log-likelihood by this much plus this share of itself.
 _SETTLED_SHIFT, _SETTLED_LOGLIKE, _SETTLED_SHARE = 0.004, 0.002, 2e-7
+_POOR_SHIFT = 0.25
 # A rule is affordable with this many nodes, or with this many values of eta in a pass.
 _FEW_NODES, _MOST_VALUES = 350, 3e7
-MOST_NODES = 100_000
+MOST_NODES, MOST_POINTS = 100_000, 301
 # A check is one pass where a fit is dozens, so it may cost this many times as much.
 _CHECK_ALLOWANCE = 6
 _FIRST_TOLERANCE, _FIRST_STEPS = 0.05, 12
@@ -41,6 +42,11 @@ class Accuracy(NamedTuple):
     loglike: float
     shift: float
     settled: bool
+
+    @property
+    def poor(self) -> bool:
+        """Whether the error matters beside the sampling error."""
+        return not self.shift < _POOR_SHIFT
 
 
 class Settled(NamedTuple):
@@ -103,6 +109,14 @@ class Ladder:
         if rule is None or rule not in self.rules:
             return self
         return replace(self, rules=self.rules[self.rules.index(rule) :])
+
+    def at(self, objective: MixedObjective, params: Array) -> Rule:
+        """Return the rule that settles at some parameters."""
+        objective = replace(objective, rule=self.rules[0])
+        point = objective.evaluate(params, "expected") if len(self.rules) > 1 else None
+        if point is None or point.information is None:
+            return self.rules[0]
+        return self.settle(objective, point)[0]
 
     def settle(self, objective: MixedObjective, point: Evaluation) -> tuple[Rule, Accuracy]:
         """Return the first rule, from the objective's own, that the next one agrees with."""

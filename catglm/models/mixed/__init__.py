@@ -1,0 +1,1 @@
+"""Models with normal random effects for groups of rows."""

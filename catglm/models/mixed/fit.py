@@ -1,0 +1,107 @@
+"""The fit of a model with random terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from catglm.core.integration.profile import BoundedProfile
+from catglm.core.optimize.profile import Profile
+from catglm.inference.hypotheses.intervals import summary_frame
+from catglm.inference.options import FitOptions
+from catglm.inference.report import Section, estimate_section
+from catglm.messages import Finding
+from catglm.models.mixed import intraclass
+from catglm.models.mixed.summary import random_facts, random_findings
+from catglm.models.single.findings import findings
+from catglm.models.single.fit import SingleFit, SingleResults
+from catglm.models.single.model import SingleModel
+from catglm.results.results import tool
+from catglm.results.summary import parameter_blocks
+
+_RANGES = {"sd": (0.0, np.inf), "corr": (-1.0, 1.0)}
+
+
+class MixedFit(SingleFit):
+    """The fit of a model with random terms: a plain fit, or one node of a tree."""
+
+    def results(self) -> MixedResults:
+        return MixedResults(self)
+
+    def own_findings(self) -> Iterator[Finding]:
+        at_limit = self.estimate.at_limit.copy()
+        at_limit[self.specification.spread] = False
+        yield from findings(
+            SingleFit(self.model, replace(self.estimate, at_limit=at_limit), self.options)
+        )
+        yield from random_findings(self.specification, self.estimate)
+
+    def facts(self) -> list[list[str]]:
+        return [*super().facts(), *random_facts(self.specification)]
+
+    def sections(self, alpha: float) -> list[Section]:
+        coefficients, notes = super().sections(alpha)
+        table = summary_frame(self, alpha)[["estimate", "se", "lower", "upper"]]
+        blocks = parameter_blocks(self.specification.parameters, table, _RANGES)
+        if not intraclass.obstacle(self.specification):
+            latent = intraclass.intraclass_correlation(self, alpha)
+            blocks.append(("Intraclass correlation (latent)", latent))
+        within = (
+            "Coefficients and odds ratios compare rows within a group, at the same random effects."
+            " get_margeff() and standardized() average over the population of groups."
+        )
+        notes = notes._replace(rows=[*notes.rows, [within]])
+        return [coefficients, estimate_section(blocks, alpha, "estimate"), notes]
+
+    def conditional(self) -> SingleFit:
+        model = SingleModel.of(self.specification.fixed, self.sample)
+        model.source, model.geometry = self.model.source, self.model.geometry
+        start = np.delete(self.estimate.params, self.specification.spread)
+        return model.solve(FitOptions(), start, "never")
+
+    def profile(self, index: int) -> Profile:
+        objective = self.model.marginal_objective()
+        limits = _RANGES.get(self.specification.parameters[index].effect, (-np.inf, np.inf))
+        return BoundedProfile(objective, self.options.settings, self.estimate, index, *limits)
+
+    @cached_property
+    def null_loglike(self) -> float:
+        """The log-likelihood with intercepts, any offset and the random terms only."""
+        cdf = self.likelihood.cdf_at(self.estimate.params)
+        null = replace(self.specification, regressors=(), aliased=(), cdf=cdf)
+        return self.model.of(null, self.sample).solve(FitOptions()).estimate.loglike
+
+    def random_effects(self) -> pd.DataFrame:
+        """Tabulate the modes and their conditional standard deviations."""
+        random, frames = self.specification.random, {}
+        mixing = random.dispersion.mixing
+        for factor, own, groups in zip(
+            random.factors, random.by_factor, self.specification.fitted.groups
+        ):
+            block = np.eye(len(own)) if mixing is None else mixing[np.ix_(own, own)]
+            variances = np.einsum("ij,jkg,ik->ig", block, groups.modes.covariance, block)
+            errors, names = np.sqrt(np.maximum(variances, 0.0)), groups.names()
+            for effect, mode, sd in zip(own, block @ groups.modes.values, errors):
+                frame = pd.DataFrame({"estimate": mode + 0.0, "sd": sd}, names)
+                frames[factor.name, random.effects[effect].name] = frame
+        return pd.concat(frames, names=["factor", "effect", "group"])
+
+
+class MixedResults(SingleResults):
+    """The fit of a model with random terms."""
+
+    _fit: MixedFit
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each group's conditional mode (`estimate`) and conditional standard deviation (`sd`).
+
+        The index is (factor, effect, group). The effects add to the slopes' terms, with their sign.
+        """
+        return self._fit.random_effects()
+
+    intraclass_correlation = tool(intraclass.intraclass_correlation)
