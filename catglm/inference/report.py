@@ -68,15 +68,16 @@ def child_labels(
 ) -> dict[Any, str]:
     """Put a node's children in words. One that is itself a node is named by its members."""
     labels = {child: str(child) for child in children}
-    categories = np.array(specification.response.categories, object)
-    for child in labels.keys() & {parameter.node for parameter in specification.parameters}:
-        members = [str(category) for category in categories[specification.members(child) >= 0]]
-        inside = specification.members(node)[specification.members(child) >= 0]
-        # A leaf may have the name of a node elsewhere in the tree.
-        if child != node and inside.min() == inside.max() >= 0:
-            if len(members) > _MOST_MEMBERS:
-                members[_MOST_MEMBERS - 1 :] = [f"{len(members) - _MOST_MEMBERS + 1:,} more"]
-            labels[child] = f"{{{', '.join(members)}}}"
+    if node is None:
+        return labels
+    names = np.array([str(category) for category in specification.response.categories])
+    members = specification.members(node)
+    leaves = set(names[(members >= 0) & (np.bincount(members + 1)[members + 1] == 1)])
+    for child in (child for child in labels if labels[child] not in leaves):
+        shown = list(names[specification.members(child) >= 0])
+        if len(shown) > _MOST_MEMBERS:
+            shown[_MOST_MEMBERS - 1 :] = [f"{len(shown) - _MOST_MEMBERS + 1:,} more"]
+        labels[child] = f"{{{', '.join(shown)}}}"
     return labels
 
 

@@ -13,7 +13,14 @@ from catglm.inference.hypotheses.intervals import summary_frame
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import Parameter
 from catglm.inference.protocol import has_criteria, likelihood_obstacle
-from catglm.inference.report import EscapedFrame, Report, Section, column_titles, pvalue_text
+from catglm.inference.report import (
+    EscapedFrame,
+    Report,
+    Section,
+    child_labels,
+    column_titles,
+    pvalue_text,
+)
 
 HEADINGS = {
     "intercept": "Intercepts",
@@ -58,7 +65,12 @@ def parameter_blocks(
             heading, part = f"{heading} (the first and last 3 {rest})", part.iloc[np.r_[:3, -3:0]]
         elif len(at) > _MOST_ROWS:
             terms = np.array([":".join(parameters[position].term) for position in at])
-            part = part.groupby(terms).head(_ROWS_OF_A_WIDE_TERM).head(_MOST_ROWS)
+            nonzero = part["estimate"].to_numpy() != 0
+            if not nonzero.all():
+                part, terms = part[nonzero], terms[nonzero]
+                rest = f"of the {len(part):,} that are not 0, out {rest}"
+            if len(part) > _MOST_ROWS:
+                part = part.groupby(terms).head(_ROWS_OF_A_WIDE_TERM).head(_MOST_ROWS)
             heading = f"{heading} ({len(part):,} {rest})"
         blocks.append((heading, part))
     return blocks
@@ -75,6 +87,13 @@ def row_facts(fit: Any) -> list[list[str]]:
         "sampling": "; sampling weights",
     }
     return [[fit.specification.unit, text + weights.get(provenance.weighting, "")]]
+
+
+def node_facts(fit: Any, node: str | None) -> list[list[str]]:
+    """Say which categories each of a node's inner children holds."""
+    labels = child_labels(fit.specification, node, fit.components[node].equations)
+    inner = [f"{child} = {words}" for child, words in labels.items() if words != str(child)]
+    return [["Members", "; ".join(inner)]] if inner else []
 
 
 def _null_test(fit: Any) -> list[list[str]]:

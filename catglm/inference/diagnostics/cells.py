@@ -64,22 +64,14 @@ def band_sums(values: Array, bands: Array) -> Array:
     return group_sums(values, bands, bands[-1] + 1)
 
 
-def _nearest(fit: Fit, seen: Response) -> Array:
-    """Return the fitted category that stands for each category of other rows."""
-    fitted = fit.specification.response.categories
-    position = {category: number for number, category in enumerate(fitted)}
+def nearest_categories(fitted: Response, seen: Response) -> Array:
+    """Return the fitted category that stands for each of a wider, ordered set of categories."""
+    position = {category: number for number, category in enumerate(fitted.categories)}
     own = np.array([position.get(category, -1) for category in seen.categories])
-    if own.min() >= 0:
-        return own
-    if not all(part.likelihood.ratio.ordinal for part in fit.components.values()):
-        unseen = [category for category in seen.categories if category not in position]
-        raise ValueError(
-            f"The fit never saw the categories {listing(unseen)}, and only an ordinal ratio can"
-            " score a value by its neighbors. Merge rare categories."
-        )
-    values = np.array(seen.categories) if seen.kind == "numbers" else np.arange(len(own))
-    known = values[own >= 0]
-    return own[own >= 0][np.searchsorted((known[1:] + known[:-1]) / 2, values)]
+    rising = seen.kind == "numbers" and (np.diff(seen.categories) > 0).all()
+    places = np.array(seen.categories) if rising else np.arange(len(own))
+    known = places[own >= 0]
+    return own[own >= 0][np.searchsorted((known[1:] + known[:-1]) / 2, places)]
 
 
 class Cells(NamedTuple):
@@ -113,7 +105,13 @@ class Evidence:
         """Set rows beside a fit. A value that it never saw counts as the nearest that it did."""
         response = fit.specification.response
         if observations.response.categories != response.categories:
-            codes = _nearest(fit, observations.response)[observations.codes]
+            unseen = set(observations.response.categories).difference(response.categories)
+            if unseen and not all(p.likelihood.ratio.ordinal for p in fit.components.values()):
+                raise ValueError(
+                    f"The fit never saw the categories {listing(sorted(unseen, key=str))}, and only"
+                    " an ordinal ratio can score a value by its neighbors. Merge rare categories."
+                )
+            codes = nearest_categories(response, observations.response)[observations.codes]
             observations = replace(observations, codes=codes, response=response)
         return cls(fit.specification, fit.estimate.params, observations)
 
