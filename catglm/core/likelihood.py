@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -68,6 +68,12 @@ class Likelihood:
         # With many parameters, a block must be long enough to repay adding up its information.
         cap = 2**19 // 512
         return min(cap, equations * copies + stored)
+
+    def with_cdf(self, cdf: Cdf) -> Likelihood:
+        """Return the likelihood with this cdf, and without any parameter for its shape."""
+        predictor = self.predictor.without_shape()
+        basis = self.basis and replace(self.basis, predictor=predictor)
+        return Likelihood(self.ratio, cdf, predictor, basis)
 
     def cdf_at(self, params: Array) -> Cdf:
         """Return the cdf, with its shape if that is a parameter."""

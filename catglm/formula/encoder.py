@@ -59,12 +59,14 @@ class Encoder:
             suffixes = [f"[{i}]" for i in range(factor.width)] if factor.width > 1 else [""]
         return [(code + suffix, Part(code, i, full)) for i, suffix in enumerate(suffixes)]
 
-    def regressors(self, terms: Sequence[Term], default_effect: str) -> list[Regressor]:
+    def regressors(
+        self, terms: Sequence[Term], default_effect: str, intercept: bool = True
+    ) -> list[Regressor]:
         """Code all terms together, beside an intercept, with patsy's contrasts, names and order."""
         numeric = {code for code, factor in self.factors.items() if factor.width}
         by_numeric_part: dict[frozenset[str], list[Term]] = defaultdict(list)
         # The intercept matters only to the coding of terms with no numeric factor.
-        if any(numeric.isdisjoint(f.code for f in term.factors) for term in terms):
+        if intercept and any(numeric.isdisjoint(f.code for f in term.factors) for term in terms):
             by_numeric_part[frozenset()].append(Term(()))
         for term in terms:
             by_numeric_part[frozenset(f.code for f in term.factors if f.code in numeric)].append(

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     intercept: bool
     random: tuple[RandomTerm, ...]
     groupings: Mapping[str, Program]
+    quadrature: int | None = None
 
 
 def _refuse_unwanted(formula: Formula, random: bool = False, no_intercept: bool = False) -> None:

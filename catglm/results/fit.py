@@ -31,6 +31,9 @@ _ESTIMATE_KEYS = (
 class BaseFit(ABC):
     """A model with its estimates: the part of the `Fit` protocol that all kinds share."""
 
+    # The effects of the parameters that the null model keeps.
+    null_effects: tuple[str, ...] = ("intercept",)
+
     def __init__(self, model: Any, estimate: Estimate, options: FitOptions) -> None:
         self.model, self.estimate, self.options = model, estimate, options
         self.search_path: pd.DataFrame | None = None

@@ -40,8 +40,8 @@ class FitStatistics:
     @property
     def df_model(self) -> float:
         """The number of parameters besides the intercepts, or what a penalty leaves of it."""
-        parameters = self._fit.specification.parameters
-        return self.effective_df - sum(parameter.effect == "intercept" for parameter in parameters)
+        parameters, in_null = self._fit.specification.parameters, self._fit.null_effects
+        return self.effective_df - sum(parameter.effect in in_null for parameter in parameters)
 
     @property
     def df_resid(self) -> float:

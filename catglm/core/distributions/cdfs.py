@@ -44,6 +44,8 @@ class Cdf(ABC):
 
     name: str
     log_concave = True
+    # Whether the density is known to have no corner.
+    smooth = True
 
     @abstractmethod
     def terms(self, x: Array) -> CdfTerms:
@@ -158,6 +160,7 @@ class Laplace(Cdf):
     """The cdf with density exp(-|x|) / 2."""
 
     name = "laplace"
+    smooth = False
 
     def terms(self, x: Array) -> CdfTerms:
         log_tail = -np.abs(x) - _LOG_2
@@ -265,6 +268,8 @@ class GumbelMax(GumbelMin):
 
 class ScipyCdf(Cdf):
     """A frozen continuous distribution from scipy.stats."""
+
+    smooth = False
 
     def __init__(self, frozen: Any) -> None:
         arguments = [*map(str, frozen.args), *(f"{k}={v}" for k, v in frozen.kwds.items())]

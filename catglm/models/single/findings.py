@@ -109,7 +109,7 @@ def findings(fit: Any) -> Iterator[Finding]:
             " sequential ratios need no constraints.",
             BoundaryWarning,
         )
-    if estimate.at_limit.any():
+    if fit.likelihood.predictor.has("shape") and estimate.at_limit[-1]:
         yield Finding(
             "The data prefer the normal limit of Student's cdf (df = infinity): no heavier tail"
             " fits better. cdf='normal' gives the same fit with one parameter fewer."
