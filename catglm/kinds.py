@@ -10,6 +10,7 @@ from catglm.formula.new_data import labelled_columns
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import Scope, caller_names
 from catglm.models.choice.model import ChoiceModel
+from catglm.models.mixed.model import MixedModel
 from catglm.models.single.arrays import build_from_arrays
 from catglm.models.single.model import SingleModel
 from catglm.models.tree.model import TreeModel
@@ -81,7 +82,7 @@ class CatGLM(SingleModel):
 
 
 # A request goes to the first kind that suits it.
-KINDS = (ChoiceModel, TreeModel, CatGLM)
+KINDS = (ChoiceModel, TreeModel, MixedModel, CatGLM)
 # What `catglm` takes for some kinds only.
 EXTRA_KEYWORDS = (*TreeModel.keywords, "quadrature")
 
