@@ -17,7 +17,6 @@ from catglm.inference.report import Section, estimate_section
 from catglm.messages import Finding
 from catglm.models.mixed import intraclass
 from catglm.models.mixed.summary import random_facts, random_findings
-from catglm.models.single.findings import findings
 from catglm.models.single.fit import SingleFit, SingleResults
 from catglm.models.single.model import SingleModel
 from catglm.results.results import tool
@@ -29,15 +28,13 @@ _RANGES = {"sd": (0.0, np.inf), "corr": (-1.0, 1.0)}
 class MixedFit(SingleFit):
     """The fit of a model with random terms: a plain fit, or one node of a tree."""
 
+    null_effects = ("intercept", *_RANGES)
+
     def results(self) -> MixedResults:
         return MixedResults(self)
 
     def own_findings(self) -> Iterator[Finding]:
-        at_limit = self.estimate.at_limit.copy()
-        at_limit[self.specification.spread] = False
-        yield from findings(
-            SingleFit(self.model, replace(self.estimate, at_limit=at_limit), self.options)
-        )
+        yield from super().own_findings()
         yield from random_findings(self.specification, self.estimate)
 
     def facts(self) -> list[list[str]]:

@@ -15,7 +15,9 @@ from catglm.core.integration.grouped import GroupedRows, GroupedSource
 from catglm.core.integration.marginal import Marginal
 from catglm.core.integration.objective import MixedObjective
 from catglm.core.integration.rules import Rule
+from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.search import Restart
+from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.rows import Rows
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Sample
@@ -98,6 +100,17 @@ class MixedModel(SingleModel):
         # A sample asks no more of encoded rows than grouped ones offer.
         encode = cast(Callable[[Observations], Rows], self.specification.grouped)
         return cast(GroupedSource, self.sample.source(encode))
+
+    def objective(self) -> RowObjective:
+        """Return the log-likelihood with the effects at 0, which enter as an offset would."""
+        plain = super().objective()
+        if not plain.likelihood.predictor.has("scale"):
+            return plain
+        basis = self.geometry.basis(plain.likelihood.predictor, True)
+        return replace(plain, likelihood=replace(plain.likelihood, basis=basis))
+
+    def for_penalty(self, shrinkage: Shrinkage) -> Self:
+        raise ValueError(refusals.NO_PENALTY)
 
     def marginal_objective(self) -> MixedObjective:
         """Return the marginal log-likelihood, by the rule of the last fit if there was one."""

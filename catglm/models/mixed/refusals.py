@@ -13,6 +13,7 @@ from catglm.models.mixed.specification import MixedSpecification
 
 # The observed information costs a pass over the rows for each parameter.
 MOST_PARAMETERS = 1_000
+NO_PENALTY = "A penalty does not apply with random terms. Remove one or the other."
 
 
 def check_sample(sample: Sample) -> None:
@@ -39,7 +40,7 @@ def check_size(specification: MixedSpecification) -> None:
 def check_options(options: FitOptions) -> None:
     """Refuse options that the marginal likelihood does not support."""
     if options.penalty:
-        raise ValueError("A penalty does not apply with random terms. Remove one or the other.")
+        raise ValueError(NO_PENALTY)
     if options.information != "observed":
         raise ValueError(
             "With random terms the expected information has no closed form. Use the observed one."
