@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from catglm.core import Array
 from catglm.core.expansion import Expansion
-from catglm.data.columns import Table
+from catglm.data.columns import Column, Table, as_coded
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Provenance
 from catglm.formula.encoder import Encoder
@@ -21,6 +22,9 @@ from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, n
 from catglm.formula.scope import Scope
 from catglm.inference.parameters import ModelTerm, Parameter, Shift
 from catglm.messages import listing
+
+# More values than this are a measurement, so new data may bring their own.
+_MOST_CODES = 12
 
 
 class View(NamedTuple):
@@ -63,6 +67,8 @@ class Specification(ABC):
     # Where an odds ratio holds, if not everywhere; and why exp(b) is none, if it is none.
     odds_scope: ClassVar[str] = ""
     odds_obstacle: ClassVar[str | None] = None
+    # The keywords of `under` that a tree hands on to a node of this kind.
+    options_taken: ClassVar[tuple[str, ...]] = ()
 
     @property
     @abstractmethod
@@ -113,6 +119,22 @@ class Specification(ABC):
     @abstractmethod
     def outline(self) -> Outline:
         """Name the ratio, the cdf and the design."""
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """The labels that new data may lack or leave missing, such as a row's group."""
+        return []
+
+    def drawn(self, params: Array, table: Table, rng: np.random.Generator) -> Array:
+        """Return pi (J, n) given one new draw of whatever the rows of a unit share."""
+        return self.probabilities(params, table)
+
+    def nudged(self, step: float) -> Sequence[Specification]:
+        """Return a copy for each independent source of error that is not a parameter.
+
+        Each copy's predictions are moved by `step` standard deviations of its source.
+        """
+        return ()
 
     def shifts(self, variable: str) -> list[Shift] | None:
         """Say how a variable acts, if it does nothing but shift the intercepts."""
@@ -185,7 +207,43 @@ class Specification(ABC):
         claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
         rows = complete_rows(scope)
         offsets = {name: numbers(rows.table.columns[name], "offset") for name in self.other_columns}
-        return rows._replace(table=rows.table.assign(offsets))
+        optional = self._optional(scope, rows.table, rows.complete)
+        return rows._replace(table=rows.table.assign(offsets | optional))
+
+    def _optional(self, scope: Scope, table: Table, rows: Array | None) -> dict[str, Column]:
+        """Read the optional columns that the data have, at some rows, with -1 where missing."""
+        scope = scope.scratch()
+        lacking = (name for name in self.optional_columns if name not in table.columns)
+        found, missing = scope.read([name for name in lacking if scope.claim(name, data_only=True)])
+        columns: dict[str, Column] = {}
+        for name, column in found.columns.items():
+            coded = as_coded(column)
+            coded = replace(coded, codes=np.where(missing.get(name, False), -1, coded.codes))
+            columns[name] = coded if rows is None else coded[rows]
+        return columns
+
+    def weights_of(self, scope: Scope, rows: NewRows) -> Array:
+        """Return the weights of the complete rows of new data, by the columns that it has."""
+        gatherer, scope = self.gatherer, scope.scratch()
+        counts = gatherer.response if gatherer.grouped else []
+        names = [name for program in counts for name in program.variables]
+        counted = bool(counts) and all(scope.claim(name, data_only=True) for name in names)
+        name = gatherer.weights
+        weighted = name is not None and scope.claim(name, data_only=True)
+        table, missing = scope.read([*names * counted, *[str(name)] * weighted])
+        kept = self.rows_of_units(scope, rows)
+        if lacking := [name for name, mask in missing.items() if mask[kept].any()]:
+            raise ValueError(f"{lacking[0]} is missing in some rows. Fill it, or drop those rows.")
+        table, weights = table.take(kept), np.ones(len(kept))
+        if weighted:
+            weights = numbers(table.columns[str(name)], str(name), negative=False)
+        if counted:
+            weights = weights * sum(numbers(p.evaluate(table), "A count", False) for p in counts)
+        return weights
+
+    def rows_of_units(self, scope: Scope, rows: NewRows) -> Array:
+        """Return a row of new data for each of the complete rows that `read` made of them."""
+        return np.arange(len(rows.table)) if rows.complete is None else rows.complete
 
     def _gatherer_for(self, scope: Scope) -> Gatherer:
         """Read the response as the fit did, and the weights if the new data have their column."""
@@ -210,11 +268,16 @@ class Specification(ABC):
         gatherer = self._gatherer_for(scope)
         part = gatherer.clean(scope)
         gatherer.require_row_wise(lambda probe: [probe(part.table)])
-        return self._observed(gatherer, part)
+        optional = self._optional(scope, part.table, part.positions)
+        return self._observed(gatherer, part._replace(table=part.table.assign(optional)))
 
     def _observed(self, gatherer: Gatherer, part: Any) -> Observations:
         if not len(part.table):
             raise ValueError("The new data have no complete rows.")
         sampled = gatherer.weighting == "sampling" and part.weights is not None
         factor = 1 / part.weights.mean() if sampled else 1.0
-        return gatherer.finish(self.response, Provenance(), factor, part)
+        response = self.response
+        if response.kind == "numbers" and len(response.categories) > _MOST_CODES:
+            values = (value for value in part.outcome.present() if isinstance(value, int | float))
+            response = replace(response, categories=tuple(sorted({*response.categories, *values})))
+        return gatherer.finish(response, Provenance(), factor, part)

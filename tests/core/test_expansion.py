@@ -56,6 +56,21 @@ def test_many_categories(ratio):
     check_outcomes(catglm("y ~ local(x) + global(z)", rows, ratio=ratio, cdf="normal"))
 
 
+@pytest.mark.parametrize(
+    ("formula", "ratio", "size"),
+    [
+        ("y ~ x + C(c)", "cumulative", 4),
+        ("y ~ local(C(c)) + x:C(c, Sum)", "adjacent", 3),
+        ("y ~ local(C(c))", "reference", 9),
+        ("y ~ local(C(c))", "sequential", 9),
+    ],
+)
+def test_a_wide_factor(formula, ratio, size):
+    rng = np.random.default_rng(0)
+    rows = simulated(2500).assign(y=rng.integers(size, size=2500), c=lambda rows: rows.c % 15)
+    check_outcomes(catglm(formula, rows, ratio=ratio))
+
+
 @pytest.mark.parametrize("ratio", ["cumulative", "sequential"])
 def test_banded_covariance(ratio):
     rng = np.random.default_rng(0)

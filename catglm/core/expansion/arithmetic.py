@@ -166,11 +166,16 @@ class Expansion:
             change[span(piece.at)] += piece.along(move[piece.parameters, None])
         return change
 
+    def gradient(self, weights: Array, n_parameters: int) -> sparse.csr_array:
+        """Return the derivative of the weighted sum over rows, (m, k)."""
+        cells = [np.broadcast_arrays(*piece.total(weights)) for piece in self.pieces]
+        at, positions, amounts = (
+            np.concatenate([np.empty(0, np.intp), *(cell[i].ravel() for cell in cells)])
+            for i in range(3)
+        )
+        return sparse.csr_array((amounts, (at, positions)), (len(self), n_parameters), float)
+
     def total(self, weights: Array, n_parameters: int) -> sparse.csr_array:
         """Return the weighted sum over rows beside its gradient, (m, 1 + k)."""
-        cells = [(np.arange(len(self)), np.zeros(len(self), np.intp), self.values @ weights)]
-        for piece in self.pieces:
-            at, positions, amounts = np.broadcast_arrays(*piece.total(weights))
-            cells.append((at.ravel(), 1 + positions.ravel(), amounts.ravel()))
-        at, positions, amounts = map(np.concatenate, zip(*cells))
-        return sparse.csr_array((amounts, (at, positions)), (len(self), 1 + n_parameters))
+        sums = sparse.csr_array((self.values @ weights)[:, None])
+        return sparse.hstack([sums, self.gradient(weights, n_parameters)], "csr")

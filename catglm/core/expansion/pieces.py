@@ -5,17 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from catglm.core import Array
-
-Columns = Array | sparse.sparray
+from catglm.core.predictor.columns import Columns, products
 
 # Up to this many equations, one piece for each is cheaper than any form that keeps them together.
-_FEW_EQUATIONS = 6
+FEW_EQUATIONS = 6
 
 
 class Entries(NamedTuple):
@@ -24,11 +23,6 @@ class Entries(NamedTuple):
     at: Array
     positions: Array
     amounts: Array
-
-
-def dense(columns: Columns) -> Array:
-    """Return columns as an array."""
-    return columns.toarray() if sparse.issparse(columns) else columns
 
 
 def pick(values: Array, at: Array) -> Array:
@@ -44,11 +38,12 @@ def span(at: Array) -> slice | Array:
 def _sum_of_products(values: Array, weights: Array, columns: Columns) -> Array:
     """Sum values (L, n) times weights (n,) times columns (c, n) over the rows, giving (L, c)."""
     if columns.shape[1] < len(weights):
-        return (values @ weights if values.shape[1] > 1 else values[:, 0] * weights.sum())[
-            :, None
-        ] * dense(columns).T
-    if columns.shape[0] < len(values) and values.shape[1] > 1:
-        return values @ (dense(columns) * weights).T
+        sums = values @ weights if values.shape[1] > 1 else values[:, 0] * weights.sum()
+        return sums[:, None] * np.asarray(columns).T
+    if values.shape[1] == 1:
+        return values * (columns @ weights)
+    if len(columns) < len(values):
+        return ((columns * weights) @ values.T).T
     return (columns @ (values * weights).T).T
 
 
@@ -156,14 +151,10 @@ class Shared(Piece):
         sums = running_sum(self.laid_out(size)[self.at[0] :])
         return [replace(self, at=np.arange(self.at[0], size), direction=sums)]
 
-    def score(self, moves: Array) -> Array:
-        """Return `along` without the direction, (n,)."""
-        if not sparse.issparse(self.columns):
-            return np.einsum("cn,cn->n", self.columns, moves)
-        return moves[:, 0] @ self.columns if moves.shape[1] == 1 else (self.columns * moves).sum(0)
-
     def along(self, moves: Array) -> Array:
-        return self.direction * self.score(moves)
+        if moves.shape[1] == 1:
+            return self.direction * (moves[:, 0] @ self.columns)
+        return self.direction * np.einsum("cn,cn->n", np.asarray(self.columns), moves)
 
     def total(self, weights: Array) -> Entries:
         amounts = _sum_of_products(self.direction, weights, self.columns)
@@ -179,7 +170,7 @@ class Local(Piece):
 
     @property
     def parameters(self) -> Array:
-        return self.positions.ravel()
+        return self.positions.T.ravel()
 
     @property
     def key(self) -> Hashable:
@@ -200,13 +191,20 @@ class Local(Piece):
             for place, positions in enumerate(self.positions)
         ]
 
-    def products(self, factors: Array) -> Array:
+    def products(self, factors: Array) -> Columns:
         """Return each of factors (L, n) times each column, in the order of `parameters`."""
-        products = factors[:, None] * dense(self.columns)
-        return products.reshape(self.positions.size, products.shape[-1])
+        n = max(factors.shape[1], self.columns.shape[1])
+        return products(self.columns, np.broadcast_to(factors, (len(factors), n)))
+
+    def by_value(self, values: Array) -> Array:
+        """Contract values for each of `parameters` with the columns, giving (L, n)."""
+        values = values.reshape(len(self.columns), len(self.at), values.shape[1])
+        if values.shape[2] == 1:
+            return values[:, :, 0].T @ self.columns
+        return np.einsum("cln,cn->ln", values, np.asarray(self.columns))
 
     def weighted_sum(self, weights: Array) -> list[Piece]:
-        if len(self.at) <= max(_FEW_EQUATIONS, len(weights)):
+        if len(self.at) <= max(FEW_EQUATIONS, len(weights)):
             return [piece for part in self.split() for piece in part.weighted_sum(weights)]
         return [
             Shared(
@@ -216,15 +214,12 @@ class Local(Piece):
         ]
 
     def cumsum(self, size: int) -> list[Piece]:
-        if len(self.at) <= _FEW_EQUATIONS:
+        if len(self.at) <= FEW_EQUATIONS:
             return [piece for part in self.split() for piece in part.cumsum(size)]
         return [Running(np.arange(size), np.ones((size, 1)), self)]
 
     def along(self, moves: Array) -> Array:
-        moves = moves.reshape(*self.positions.shape, moves.shape[1])
-        if moves.shape[2] == 1:
-            return self.direction * (moves[:, :, 0] @ self.columns)
-        return self.direction * np.einsum("lcn,cn->ln", moves, dense(self.columns))
+        return self.direction * self.by_value(moves)
 
     def total(self, weights: Array) -> Entries:
         amounts = _sum_of_products(self.direction, weights, self.columns)
@@ -245,6 +240,12 @@ class Running(Piece):
         return replace(self, inner=self.inner.moved(start))
 
     def take(self, index: Array, size: int) -> list[Piece]:
+        if np.array_equal(index, self.at[: len(index)]):
+            inner = self.inner.take(index, size)
+            sums = (piece for part in inner for piece in part.cumsum(len(index)))
+            return [piece.scaled(self.direction[: len(index)]) for piece in sums]
+        if len(index) <= FEW_EQUATIONS:
+            return self.weighted_sum((index[:, None] == self.at)[:, :, None] * 1.0)
         # Running sums do not survive a change of order.
         steps = (piece for part in self.inner.split() for piece in part.cumsum(size))
         return [piece for step in steps for piece in step.scaled(self.direction).take(index, size)]
@@ -268,7 +269,7 @@ class Running(Piece):
     def total(self, weights: Array) -> Entries:
         inner = self.inner
         amounts = _sum_of_products(self.direction, weights, inner.products(inner.direction))
-        reached = self.at[:, None] >= inner.at.repeat(inner.positions.shape[1])
+        reached = self.at[:, None] >= np.tile(inner.at, len(inner.columns))
         return Entries(self.at[:, None], self.parameters, amounts * reached)
 
 
@@ -277,7 +278,7 @@ def running_sum(values: Array) -> Array:
     if values[:1].size < 64:
         return np.cumsum(values, axis=0)
     sums = np.array(values, float, order="C")
-    for previous, current in zip(sums, sums[1:]):
+    for previous, current in pairwise(sums):
         current += previous
     return sums
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +13,18 @@ from scipy.linalg import lapack
 
 from catglm.core import Array
 from catglm.core.expansion.arithmetic import Expansion
-from catglm.core.expansion.pieces import Columns, Local, Piece, Running, Shared, dense, pick, span
+from catglm.core.expansion.pieces import (
+    FEW_EQUATIONS,
+    Local,
+    Piece,
+    Running,
+    Shared,
+    merged,
+    pick,
+    span,
+)
 from catglm.core.information import Covariance
+from catglm.core.predictor.columns import Columns, MixedColumns, squared
 
 # A variance this far below the squares that it is summed from has lost too many digits.
 _CANCELLED = 1e-9
@@ -78,7 +89,7 @@ class Propagation:
     def variances(self, expansion: Expansion) -> Array:
         """Return the variance of every value, (m, n)."""
         variances, sizes = np.zeros((2, *expansion.values.shape))
-        for first, second in self._correlated(expansion.pieces):
+        for first, second in self._correlated(_sparse_apart(expansion.pieces)):
             at, covariances = self._between(first, second)
             variances[span(at)] += covariances if first is second else 2 * covariances
         for piece in expansion.pieces:
@@ -100,7 +111,7 @@ class Propagation:
         for piece in expansion.weighted_sum(chosen).pieces:
             assert isinstance(piece, Shared)
             direction, columns = (
-                dense(part[:, rows if part.shape[1] == n else [0]])
+                np.asarray(part[:, rows if part.shape[1] == n else [0]])
                 for part in (piece.direction, piece.columns)
             )
             gradients += _scattered(piece.positions, direction * columns, size)
@@ -111,7 +122,7 @@ class Propagation:
         if isinstance(piece, Running):
             return piece.direction**2 * piece.accumulated(self._size(piece.inner))
         assert isinstance(piece, Shared | Local)
-        return piece.direction**2 * (self.diagonal[piece.positions] @ piece.columns**2)
+        return piece.direction**2 * (self.diagonal[piece.positions] @ squared(piece.columns))
 
     def _correlated(self, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Piece]]:
         """Yield each pair of pieces that share values and have correlated parameters."""
@@ -127,6 +138,9 @@ class Propagation:
         first, second = sorted((first, second), key=_simplicity)
         at, own, other = np.intersect1d(first.at, second.at, True, True)
         direction = pick(first.direction, own)
+        if isinstance(second, Shared) and isinstance(second.columns, MixedColumns):
+            assert isinstance(first, Shared)
+            return at, direction * pick(second.direction, other) * self._sparse_pair(first, second)
         if isinstance(first, Shared):
             moves = self.times(second.parameters, first.positions, first.columns)
             return at, direction * pick(second.along(moves), other)
@@ -139,15 +153,23 @@ class Propagation:
             return at, direction * self._with_earlier(first, second.inner, 0)
         assert isinstance(second, Local)
         blocks = self.entries(first.positions[own], second.positions[other])
-        products = blocks @ dense(second.columns)
-        return at, direction * np.einsum("lcn,cn->ln", products, dense(first.columns))
+        products = blocks @ np.asarray(second.columns)
+        return at, direction * np.einsum("lcn,cn->ln", products, np.asarray(first.columns))
+
+    def _sparse_pair(self, first: Shared, second: Shared) -> Array:
+        """Covary two pieces' columns without making them dense."""
+        if self.n_banded:
+            moves = self.times(second.positions, first.positions, first.columns)
+            return np.einsum("cn,cn->n", moves, np.asarray(second.columns))
+        left = self.factor[first.positions].T @ first.columns
+        right = left if first is second else self.factor[second.positions].T @ second.columns
+        return np.einsum("rn,rn->n", left, right)
 
     def _with_earlier(self, piece: Local, inner: Local, gap: int) -> Array:
         """Covary each value's columns with the sum of `inner` up to `gap` values before it."""
-        own, others = (part.at.repeat(part.positions.shape[1]) for part in (piece, inner))
+        own, others = (np.tile(part.at, len(part.columns)) for part in (piece, inner))
         block = self.entries(piece.parameters, inner.parameters) * (others <= own[:, None] - gap)
-        products = (block @ inner.products(inner.direction)).reshape(*piece.positions.shape, -1)
-        return np.einsum("lcn,cn->ln", products, dense(piece.columns))
+        return piece.by_value(block @ inner.products(inner.direction))
 
     def _running_pair(self, first: Running, second: Running) -> Array:
         return sum(
@@ -157,11 +179,23 @@ class Propagation:
 
 
 def _simplicity(piece: Piece) -> tuple[int, int]:
-    return (Shared, Local, Running).index(type(piece)), len(piece.parameters)
+    return (Shared, Local, Running).index(type(piece)), -len(piece.parameters)
+
+
+def _sparse_apart(pieces: Sequence[Piece]) -> list[Piece]:
+    """Split the local pieces that have a wide factor in a few equations."""
+
+    def is_wide(piece: Piece) -> TypeGuard[Local]:
+        few = len(piece.at) <= FEW_EQUATIONS
+        return few and isinstance(piece, Local) and isinstance(piece.columns, MixedColumns)
+
+    return merged(
+        part for piece in pieces for part in (piece.split() if is_wide(piece) else [piece])
+    )
 
 
 def _scattered(positions: Array, columns: Columns, size: int) -> Array:
     """Add up columns (c, n) by their parameters, giving (size, n)."""
     count = len(positions)
     adding = sparse.csc_array((np.ones(count), positions, np.arange(count + 1)), (size, count))
-    return dense(adding @ columns)
+    return adding @ np.asarray(columns)

@@ -1,217 +1,130 @@
-"""Marginal effects, and probabilities standardized over the covariates."""
+"""Marginal effects: how each variable changes the predictions, on average."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from catglm.core import Array
-from catglm.inference.effects.prediction import (
-    Outcome,
-    bounded_limits,
-    is_arbitrary,
-    outcome_of,
-    warn_of_crossing,
-)
-from catglm.inference.effects.scenarios import (
-    Population,
-    Variable,
-    average,
-    describe_variable,
-    difference_label,
-    fitted_population,
-    nudged,
-    population_at,
-    value_labels,
-)
-from catglm.inference.hypotheses.wald import estimate_table
+from catglm.inference.effects.averages import Averager, Averages, in_batches
+from catglm.inference.effects.contrasts import difference_label, fit_note, warn_of_averages
+from catglm.inference.effects.estimates import Estimates
+from catglm.inference.effects.outcomes import model_options, outcome_of
+from catglm.inference.effects.population import Population
+from catglm.inference.effects.scenarios import Scenarios, beside, without_repeats
+from catglm.inference.effects.standardization import standardized as standardized
+from catglm.inference.effects.table import Effects
+from catglm.inference.effects.variables import Variable, as_dummy, describe_variable, slope_steps
 from catglm.inference.parameters import Shift
+from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit
-from catglm.inference.report import Report, Reportable, Section, estimate_header, estimate_rows
+from catglm.inference.specification import Specification
 from catglm.messages import as_list, check_choice
 
+# The step in the intercepts that gives a slope's gradient, relative to the variables' effects.
+_STEP = 1e-7
+_NEGLIGIBLE = 1e-10
+# The most numbers that the gradients of variables which share their passes may hold.
+_SHARED_NUMBERS = 2**22
 
-@dataclass(frozen=True, repr=False)
-class Effects(Reportable):
-    """Estimates with standard errors, with a column for each category.
 
-    Attributes
-    ----------
-    estimate, se : DataFrame
-        Also named `margeff` and `margeff_se`, as in statsmodels.
-    """
+@dataclass(frozen=True, eq=False)
+class _Margins:
+    """The effects of variables in one population."""
 
-    estimate: pd.DataFrame
-    se: pd.DataFrame
-    _title: str
-    _note: str
-    _bounds: Outcome | None = None
+    averager: Averager
+    population: Population
+    fitted: Population
 
-    @property
-    def margeff(self) -> pd.DataFrame:
-        """The estimates."""
-        return self.estimate
-
-    @property
-    def margeff_se(self) -> pd.DataFrame:
-        """The standard errors."""
-        return self.se
-
-    @property
-    def tvalues(self) -> pd.DataFrame:
-        """The z statistics."""
-        return self.estimate / self.se
-
-    @property
-    def pvalues(self) -> pd.DataFrame:
-        """The two-sided p-values."""
-        values = self.summary_frame()["pvalue"].to_numpy().reshape(self.se.shape)
-        return pd.DataFrame(values, self.se.index, self.se.columns)
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return `estimate`, `se`, `z`, `pvalue`, `lower` and `upper` by row and category."""
-        index = pd.MultiIndex.from_product(
-            [self.se.index, self.se.columns], names=[self.se.index.name, "category"]
+    def slope(self, name: str) -> Averages:
+        """Differentiate numerically, through every term."""
+        averager, population = self.averager, self.population
+        reference = np.asarray(self.fitted.table.columns[name], float)
+        below, above = slope_steps(averager.specification, population.table, name, reference)
+        low, high = (
+            averager.of(population.assign(name, side), 1 / (above - below))
+            for side in (below, above)
         )
-        values = self.estimate.to_numpy().ravel()
-        errors = self.se.to_numpy().ravel()
-        table = estimate_table(values, errors, index, alpha)
-        if self._bounds is not None:
-            table["lower"], table["upper"] = bounded_limits(values, errors, self._bounds, alpha)
-        return table
+        return high - low
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return `lower` and `upper` by row and category."""
-        return self.summary_frame(alpha)[["lower", "upper"]]
+    def differences(self, variable: Variable) -> Iterator[Averages]:
+        """Yield each other value's difference from the first."""
+        population = without_repeats(self.averager.specification, self.population, [variable.name])
+        averages = (self.averager.of(population.setting(variable.name, v)) for v in variable.values)
+        base = next(averages)
+        return (other - base for other in averages)
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Return a table to read."""
-        cells = estimate_rows(self.summary_frame(alpha).droplevel(0))
-        size = len(self.se.columns)
-        rows = [estimate_header(alpha, "estimate")]
-        for position, label in enumerate(self.se.index):
-            rows += [[str(label)], *cells[position * size : (position + 1) * size]]
-        if self._bounds is not None:
-            # That a probability differs from 0 is not worth a test.
-            rows = [row[:3] + row[5:] for row in rows]
-        return Report(self._title, [Section("table", rows), Section("notes", [[self._note]])])
+    def shift_slopes(self, shifts: dict[str, list[Shift]]) -> Iterator[Averages]:
+        """Differentiate through the intercepts, for variables that only shift those.
 
-
-@dataclass(frozen=True, repr=False)
-class Standardized(Reportable):
-    """Average predictions with everyone put in each group in turn.
-
-    Attributes
-    ----------
-    means : Effects
-        A row for each group.
-    differences : Effects
-        Each other group less the first.
-    """
-
-    means: Effects
-    differences: Effects
-
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Return both tables to read."""
-        first = self.means.summary(alpha)
-        second = self.differences.summary(alpha)
-        return Report(
-            first.title,
-            [
-                first.sections[0],
-                second.sections[0]._replace(title=second.title),
-                *first.sections[1:],
-            ],
+        Such variables share their passes over the rows: all the global ones need one direction.
+        """
+        base, names = self.averager.of(self.population), list(shifts)
+        count = max(
+            1, _SHARED_NUMBERS // max(base.gradient.nnz, len(self.averager.fit.estimate.params))
         )
+        for start in range(0, len(names), count):
+            yield from self._shift_slopes(
+                base, {n: shifts[n] for n in names[start : start + count]}
+            )
+
+    def _shift_slopes(self, base: Averages, shifts: dict[str, list[Shift]]) -> Iterator[Averages]:
+        params = self.averager.fit.estimate.params
+        size = len(params)
+        # Each matrix takes the parameters to how a unit of its variable moves them.
+        matrices = [
+            sparse.csr_array((factors, (intercepts, slopes)), (size, size))
+            for intercepts, slopes, factors in (zip(*parts) for parts in shifts.values())
+        ]
+        moves = np.array([matrix @ params for matrix in matrices])
+        spreads = np.array([np.std(np.asarray(self.fitted.table.columns[name])) for name in shifts])
+        _, sizes, directions = np.linalg.svd(moves * spreads[:, None], full_matrices=False)
+        directions, step = directions[sizes > _NEGLIGIBLE * sizes[0]], _STEP * sizes[0]
+        bends = [
+            self.averager.of(self.population, params=params + step * direction).gradient
+            - base.gradient
+            for direction in progress_bar(directions, "Marginal effects", unit="passes")
+        ]
+        for matrix, move in zip(matrices, moves):
+            gradient = base.gradient @ matrix
+            for amount, bend in zip(directions @ move / step, bends):
+                gradient = gradient + amount * bend
+            yield replace(base, values=base.gradient @ move + 0 * base.values, gradient=gradient)
+
+    def effects(self, variables: list[Variable]) -> Iterator[Averages]:
+        """Yield the effects in the order of their labels."""
+        specification, shifts = self.averager.specification, {}
+        # A survey needs each row's slope, and a collinear variable cannot move alone.
+        if self.population.draw is None and specification.estimable(self.population.table) is None:
+            found = ((v.name, specification.shifts(v.name)) for v in variables if v.smooth)
+            shifts = {name: parts for name, parts in found if parts}
+        shifted = self.shift_slopes(shifts)
+        for variable in variables:
+            if not variable.smooth:
+                yield from self.differences(variable)
+            else:
+                yield next(shifted) if variable.name in shifts else self.slope(variable.name)
 
 
-def _effects(
-    fit: Fit,
-    totals: list[Array],
-    index: pd.Index,
-    outcome: Outcome,
-    title: str,
-    note: str,
-    bounded: bool = False,
-) -> Effects:
-    """Turn averages beside their gradients, each (J, 1 + k), into estimates and errors."""
-    stacked = np.array([outcome.combine(total) for total in totals]).reshape(
-        len(index), len(outcome.labels), len(fit.estimate.params) + 1
-    )
-    values = stacked[..., 0]
-    root = fit.covariance.project(stacked[..., 1:].reshape(values.size, len(fit.estimate.params)))
-    errors = np.linalg.norm(root, axis=1).reshape(values.shape) + 0 * values
-    arbitrary = is_arbitrary(fit, stacked[..., 1:])
-    values[arbitrary] = errors[arbitrary] = np.nan
-    if outcome.ends_at_one:
-        values[:, -1] = values[:, -1].round() + 0.0
-        errors[:, -1] = 0.0
-    if fit.estimate.diverging.any():
-        note += (
-            " The fit is separated: what depends on a diverging parameter is NaN, and errors are "
-            "too small wherever a probability has been driven to 0 or 1."
-        )
-    estimate, se = (pd.DataFrame(part, index, outcome.labels) for part in (values, errors))
-    return Effects(estimate, se, title, note, outcome if bounded else None)
+def _chosen(specification: Specification, variables: Any) -> list[str]:
+    """List the table's columns. An attribute of a choice stands for one in each alternative."""
+    columns = specification.variables
+    if variables is None:
+        return list(columns)
+    names = []
+    for name in as_list(variables):
+        check_choice("variable", name, {**dict.fromkeys(columns.values()), **columns})
+        names += [column for column, known in columns.items() if name in (column, known)]
+    return list(dict.fromkeys(names))
 
 
-def _slope(fit: Fit, population: Population, fitted: Population, name: str) -> Array:
-    below, above = nudged(
-        np.asarray(population.table.columns[name]), np.asarray(fitted.table.columns[name])
-    )
-    low, high = (
-        average(
-            fit,
-            Population(population.table.assign({name: x}), population.weights / (above - below)),
-        )
-        for x in (below, above)
-    )
-    return high - low
-
-
-def _shift_slopes(
-    fit: Fit, population: Population, fitted: Population, shifts: dict[str, list[Shift]]
-) -> dict[str, Array]:
-    """Differentiate through the intercepts, for variables that only shift those.
-
-    Such variables share their passes over the rows: all the global ones need just one direction.
-    """
-    params = fit.estimate.params
-    gradient = average(fit, population)[:, 1:]
-    moves = np.zeros((len(shifts), len(params)))
-    slopes = {}
-    for move, (name, parts) in zip(moves, shifts.items()):
-        slopes[name] = np.zeros((len(gradient), 1 + len(params)))
-        for intercept, slope, factor in parts:
-            move[intercept] += factor * params[slope]
-            slopes[name][:, 1 + slope] += factor * gradient[:, intercept]
-        slopes[name][:, 0] = gradient @ move
-    spreads = np.array([np.std(np.asarray(fitted.table.columns[name])) for name in shifts])
-    _, sizes, directions = np.linalg.svd(moves * spreads[:, None], full_matrices=False)
-    step = 1e-5 * sizes[0]
-    for direction in directions[sizes > 1e-10 * sizes[0]]:
-        high, low = (
-            average(fit, population, params + side * step * direction)[:, 1:] for side in (1, -1)
-        )
-        for move, total in zip(moves, slopes.values()):
-            total[:, 1:] += (move @ direction) * (high - low) / (2 * step)
-    return slopes
-
-
-def _check_crossing(totals: list[Array]) -> list[Array]:
-    warn_of_crossing(np.array([total[0, 0] for total in totals]), "averages")
-    return totals
-
-
-def _as_dummy(population: Population, variable: Variable) -> Variable:
-    """Treat a number that takes two values as a factor."""
-    if variable.smooth and len(values := np.unique(population.own_values(variable.name)[0])) == 2:
-        return Variable(variable.name, False, values.tolist())
-    return variable
+def _labels(variable: Variable) -> list[str]:
+    name, smooth, values, _ = variable
+    return [name] if smooth else [f"{name}[{difference_label(v, values[0])}]" for v in values[1:]]
 
 
 def get_margeff(
@@ -219,10 +132,11 @@ def get_margeff(
     at: Any = "overall",
     variables: Any = None,
     *,
+    within: Any = None,
     which: str = "prob",
-    scores: Any = None,
     dummy: bool = False,
     method: str = "dydx",
+    **options: Any,
 ) -> Effects:
     """Estimate how each original variable changes the probabilities.
 
@@ -234,116 +148,55 @@ def get_margeff(
     ----------
     at : {"overall", "mean", "median"}, dict or DataFrame
         Average over the fitted rows, with their weights: as they are; with the numbers at their
-        means or medians; or with the variables in the dict at those values. Or average over the
-        rows of a DataFrame.
+        means or medians; or with the variables in the dict at those values, where a list gives a
+        result for each. Or average over the rows of a DataFrame, with its weights if it has the
+        fit's column of them.
     variables : str or list of str, optional
         By default all.
-    which : {"prob", "cumulative", "mean"}
-    scores
-        As for `predict`.
+    within : str, list of str or Series, optional
+        Average in each subgroup of the rows.
+    which : str
+        As for `predict`, except "class" and "quantile".
     dummy : bool
         Give a number that takes only two values the difference between them, not a slope.
     method : "dydx"
-        Accepted as in statsmodels. There are no elasticities.
+        Accepted as in statsmodels.
+    **options
+        As for `predict`: `scores`, `threshold` and the model's own.
 
     Returns
     -------
     Effects
         `margeff` and `margeff_se` are variables by categories.
     """
-    specification = fit.specification
-    fitted = fitted_population(fit, "get_margeff")
-    outcome = outcome_of(specification.response, which, scores)
-    population = population_at(fit, at, fitted)
-    names = specification.variables if variables is None else as_list(variables)
     check_choice("method", method, ["dydx"])
-    described = [describe_variable(fit, fitted, name) for name in names]
+    specification = fit.specification.for_averages().under(**model_options(options))
+    scenarios = Scenarios.read(fit, specification, at, within, "get_margeff")
+    specification, fitted = scenarios.specification, scenarios.fitted
+    outcome = outcome_of(specification, which, options)
+    averager = Averager(fit, specification, outcome)
+    described = [
+        describe_variable(specification, fitted, name) for name in _chosen(specification, variables)
+    ]
     if dummy:
-        described = [_as_dummy(fitted, variable) for variable in described]
-    shifts = {
-        v.name: parts for v in described if v.smooth and (parts := specification.shifts(v.name))
-    }
-    known = _shift_slopes(fit, population, fitted, shifts) if shifts else {}
-    totals = {}
-    for name, smooth, values, _ in described:
-        if smooth:
-            totals[name] = known[name] if name in known else _slope(fit, population, fitted, name)
-        else:
-            base, *others = (average(fit, population.setting(name, value)) for value in values)
-            totals |= {
-                f"{name}[{difference_label(value, values[0])}]": other - base
-                for value, other in zip(values[1:], others)
-            }
-    where = f"at={at!r}" if isinstance(at, str | dict) else "the given rows"
+        described = [as_dummy(fitted, variable) for variable in described]
+    labels = pd.Index([label for v in described for label in _labels(v)], name="variable")
+    index = beside(scenarios.labels, labels)
+    effects = (e for rows in scenarios for e in _Margins(averager, rows, fitted).effects(described))
+    shown = progress_bar(effects, "Marginal effects", unit="effects")
+    shown.total = len(index)
+    batches = [(batch.estimates(fit), batch.gaps) for batch in in_batches(shown)]
+    warn_of_averages([gaps for _, gaps in batches], len(outcome.labels))
     note = (
         f"Slopes for numbers and differences for factors, of which={which!r}, averaged over"
-        f" {where}."
+        f" {scenarios.note}.{fit_note(fit, scenarios)}"
     )
-    return _effects(
-        fit,
-        _check_crossing(list(totals.values())),
-        pd.Index(list(totals), name="variable"),
-        outcome,
+    estimates = Estimates.concatenate([found for found, _ in batches])
+    return Effects(
+        estimates.reshaped(len(index), len(outcome.labels)),
+        index,
+        outcome.labels,
         "Marginal effects",
         note,
-    )
-
-
-def standardized(
-    fit: Fit,
-    by: str,
-    values: Any = None,
-    *,
-    at: Any = "overall",
-    which: str = "prob",
-    scores: Any = None,
-) -> Standardized:
-    """Average the predictions with every row put in each group in turn (g-computation).
-
-    Parameters
-    ----------
-    by : str
-        The variable that defines the groups.
-    values : list, optional
-        Its values; the first is the baseline. By default a factor's levels, or a number's
-        quartiles.
-    at, which, scores
-        As for `get_margeff`.
-
-    Returns
-    -------
-    Standardized
-        `means` and `differences`, each with `estimate`, `se` and `summary_frame()`.
-    """
-    fitted = fitted_population(fit, "standardized")
-    outcome = outcome_of(fit.specification.response, which, scores)
-    population = population_at(fit, at, fitted)
-    variable = _as_dummy(fitted, describe_variable(fit, fitted, by))
-    if values is None:
-        values = variable.values or np.unique(fitted.quantiles(by, [0.25, 0.5, 0.75])).tolist()
-    values = as_list(values)
-    totals = _check_crossing([average(fit, population.setting(by, value)) for value in values])
-    note = (
-        f"Each row is the average of which={which!r} with {by} set to that value and the other"
-        " covariates held fixed."
-    )
-    contrasts = pd.Index([difference_label(value, values[0]) for value in values[1:]], name=by)
-    return Standardized(
-        _effects(
-            fit,
-            totals,
-            value_labels(values).rename(by),
-            outcome,
-            f"Standardized predictions by {by}",
-            note,
-            bounded=True,
-        ),
-        _effects(
-            fit,
-            [total - totals[0] for total in totals[1:]],
-            contrasts,
-            outcome,
-            "Differences",
-            note,
-        ),
+        outcome.words,
     )

@@ -1,76 +1,72 @@
-"""Predicted probabilities and mean scores, with standard errors and intervals."""
+"""Predictions for each row, with or without standard errors and intervals."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from catglm.core import Array
+from catglm.core.expansion import Expansion
 from catglm.core.expansion.variances import Propagation
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import Table
-from catglm.data.response import Response
+from catglm.data.sample import Sample
 from catglm.formula.new_data import NewRows
-from catglm.inference.hypotheses.wald import critical_value
+from catglm.formula.scope import Scope
+from catglm.inference.effects.estimates import (
+    ARBITRARY,
+    Bounded,
+    Estimates,
+    Scale,
+    critical_values,
+)
+from catglm.inference.effects.outcomes import (
+    Outcome,
+    Quantiles,
+    category_index,
+    model_options,
+    outcome_of,
+)
+from catglm.inference.effects.table import long_index
+from catglm.inference.hypotheses.wald import withheld
+from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit
 from catglm.inference.specification import Specification
-from catglm.messages import CrossingWarning, check_choice, warn
+from catglm.messages import CrossingWarning, EstimabilityWarning, warn
 
-OUTCOMES = ("prob", "cumulative", "mean")
-
-
-class Outcome(NamedTuple):
-    """A linear function of the probabilities, with its labels and its range."""
-
-    labels: pd.Index
-    combine: Callable[[Array], Array]
-    lowest: float = 0.0
-    highest: float = 1.0
-    ends_at_one: bool = False
-
-
-def category_index(response: Response) -> pd.Index:
-    """Return the categories as the labels of a frame."""
-    return pd.Index(list(response.categories), tupleize_cols=False)
+# Why a row or an average is NaN, as bits.
+CROSSING, INESTIMABLE = 1, 2
+# Under separation, a probability this near 0 or 1 was driven there.
+_DRIVEN = 1e-6
+# A quantile's standard error is read off the interval of this level.
+_QUANTILE_ALPHA = 0.05
+# The step, in standard deviations, of a source of error that is not a parameter.
+_NUDGE = 1e-5
+# With fewer blocks than this, the work is too short to need a progress bar.
+_MANY_BLOCKS = 30
 
 
-def outcome_of(response: Response, which: str, scores: Any = None) -> Outcome:
-    """Describe category probabilities, cumulative probabilities or the mean score."""
-    check_choice("which", which, OUTCOMES)
-    if which == "prob":
-        return Outcome(category_index(response), np.asarray)
-    if which == "cumulative" or scores is None:
-        response.require_order(f"which={which!r}")
-    if which == "cumulative":
-        return Outcome(category_index(response), partial(np.cumsum, axis=0), ends_at_one=True)
-    if scores is None:
-        numeric = all(isinstance(category, int | float) for category in response.categories)
-        scores = response.categories if numeric else range(1, len(response.categories) + 1)
-    elif hasattr(scores, "keys"):
-        scores = [scores.get(category, np.nan) for category in response.categories]
-    values = np.asarray(scores, float)
-    if values.shape != (len(response.categories),) or not np.isfinite(values).all():
-        raise ValueError(
-            f"scores needs a number for each of the {len(response.categories)} categories."
-        )
-    return Outcome(
-        pd.Index(["mean"]), partial(np.tensordot, values[None], axes=1), values.min(), values.max()
+def on_blocks(function: Callable[[slice], Any], n_rows: int, width: int) -> Any:
+    """Yield each block of rows with the function's value there."""
+    slices = block_slices(n_rows, width)
+    shown = (
+        progress_bar(slices, "Predicting", unit="blocks") if len(slices) > _MANY_BLOCKS else slices
     )
+    return zip(shown, map_blocks(function, slices), strict=True)
 
 
 def by_blocks(function: Callable[[Table], Array], table: Table, width: int) -> Array:
     """Join a function's values (..., n) on blocks of rows, so that its work fits in memory."""
-    slices, result = block_slices(len(table), width), None
-    if len(slices) == 1:
+    if len(block_slices(len(table), width)) == 1:
         return next(map_blocks(function, [table]))
-    for rows, values in zip(slices, map_blocks(lambda rows: function(table.take(rows)), slices)):
+    result = None
+    for rows, values in on_blocks(lambda rows: function(table.take(rows)), len(table), width):
         if result is None:
             result = np.empty((*values.shape[:-1], len(table)))
         result[..., rows] = values
@@ -88,16 +84,65 @@ def probabilities(specification: Specification, params: Array, table: Table) -> 
     return by_blocks(partial(specification.probabilities, params), table, row_width(specification))
 
 
-def warn_of_crossing(values: Array, unit: str = "rows") -> Array:
-    """Return values (..., n) of complete rows, after warning of any that are NaN."""
-    if count := int(np.isnan(values).any(axis=tuple(range(values.ndim - 1))).sum()):
+def warn_of_gaps(gaps: Array, unit: str = "rows") -> None:
+    """Say why some rows or averages are NaN."""
+    if count := np.count_nonzero(gaps & INESTIMABLE):
+        warn(
+            f"The fitted data do not determine {count:,} of these {unit}, which are NaN. They need"
+            " a combination of the variables that the data lack, such as an empty cell of an"
+            " interaction. Keep to the combinations that occur, or simplify the model.",
+            EstimabilityWarning,
+        )
+    if count := np.count_nonzero(gaps & CROSSING):
         warn(
             f"The cumulative curves cross in {count:,} of these {unit}, where the model gives no "
             "probabilities, so the results there are NaN. Make the local terms global, use "
             "another ratio, or stay within the range of the fitted data.",
             CrossingWarning,
         )
+
+
+def warn_of_crossing(values: Array, unit: str = "rows") -> Array:
+    """Return values (..., n) of complete rows, after warning of any that are NaN."""
+    warn_of_gaps(CROSSING * np.isnan(values).any(axis=tuple(range(values.ndim - 1))), unit)
     return values
+
+
+def find_gaps(
+    specification: Specification, outcome: Outcome, table: Table, values: Array
+) -> tuple[Array, Array]:
+    """Return the outcome's values with NaN where the data say nothing, and each row's reason."""
+    gaps = CROSSING * (np.isnan(values.sum(axis=0)) & outcome.view.is_probability)
+    if (known := specification.estimable(table)) is None or known.all():
+        return values, gaps
+    whole = np.atleast_2d(known).all(axis=0)
+    by_category = outcome.is_distribution and outcome.view.expand == specification.expand
+    values = np.where(known if by_category else whole, values, np.nan)
+    return values, np.where(whole, gaps, INESTIMABLE)
+
+
+def outcome_values(outcome: Outcome, params: Array, table: Table) -> Array:
+    """Return the outcome on a block of rows, without derivatives."""
+    values = outcome.transform(Expansion(outcome.view.values(params, table))).values
+    return outcome.invert(values) if isinstance(outcome, Quantiles) else values
+
+
+def _checked_by_blocks(
+    function: Callable[[Table], tuple[Array, Array]], table: Table, width: int
+) -> Array:
+    """Join the values (m, n) that a function gives beside each row's gaps, and warn of those."""
+    joined = by_blocks(lambda block: np.vstack(function(block)), table, width)
+    warn_of_gaps(joined[-1].astype(int))
+    return joined[:-1]
+
+
+def predicted(specification: Specification, params: Array, table: Table, outcome: Outcome) -> Array:
+    """Return the outcome for each row, after warning of those that are NaN."""
+
+    def on_block(block: Table) -> tuple[Array, Array]:
+        return find_gaps(specification, outcome, block, outcome_values(outcome, params, block))
+
+    return _checked_by_blocks(on_block, table, row_width(specification))
 
 
 def refuse_lone_offset(offset: Any) -> None:
@@ -106,15 +151,79 @@ def refuse_lone_offset(offset: Any) -> None:
         raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
 
 
+def read_rows(
+    specification: Specification, sample: Sample, new: Any, offset: Any = None
+) -> tuple[Specification, NewRows]:
+    """Read new data, or with None take the fitted rows. Also return the specification for them."""
+    if new is None:
+        refuse_lone_offset(offset)
+        rows = sample.in_memory("Predicting the fitted rows").by_row()
+        return specification, NewRows(rows.table, rows.index)
+    scope = specification.open(new, offset)
+    scope.require_memory("Anything but predict()")
+    specification = specification.for_data(scope)
+    return specification, specification.read(scope)
+
+
 def rows_to_predict(fit: Fit, new: Any, offset: Any = None) -> NewRows:
     """Read new data, or with None return the rows that were fitted."""
+    return read_rows(fit.specification, fit.sample, new, offset)[1]
+
+
+def _predict_rows(
+    specification: Specification, params: Array, which: str, options: dict[str, Any], rows: NewRows
+) -> pd.DataFrame | pd.Series:
+    outcome = outcome_of(specification, which, options, also=("class",))
+    if which == "class":
+        return _most_probable(specification, params, outcome, rows)
+    values = rows.spread(predicted(specification, params, rows.table, outcome))
+    several = which == "linear" or np.ndim(options.get("q", options.get("threshold", 0)))
+    if len(values) == 1 and not several and outcome.labels.name != "node":
+        name = which if isinstance(outcome, Quantiles) else outcome.labels[0]
+        return pd.Series(values[0], rows.index, name=name)
+    return pd.DataFrame(values.T, rows.index, outcome.labels, copy=False)
+
+
+def _most_probable(
+    specification: Specification, params: Array, outcome: Outcome, rows: NewRows
+) -> pd.Series:
+    def on_block(block: Table) -> tuple[Array, Array]:
+        values, gaps = find_gaps(specification, outcome, block, outcome.view.values(params, block))
+        return np.where(gaps, np.nan, values.argmax(axis=0)), gaps
+
+    codes = rows.spread(_checked_by_blocks(on_block, rows.table, row_width(specification)))[0]
+    response = specification.response
+    classes = pd.Categorical.from_codes(
+        np.nan_to_num(codes, nan=-1).astype(np.intp), category_index(response), response.has_order
+    )
+    return pd.Series(classes, rows.index, name=response.name)
+
+
+def predict(specification, params, which, scores, rows):
+    return _predict_rows(specification, params, which, {"scores": scores}, rows)
+
+
+def predict_at(
+    specification: Specification,
+    sample: Sample,
+    params: Array,
+    new: Any,
+    which: str,
+    offset: Any = None,
+    **options: Any,
+) -> Any:
+    """Return what `which` names, for each row of new data or of the sample."""
+    specification = specification.under(**model_options(options))
+
+    def on_new(scope: Scope) -> pd.DataFrame | pd.Series:
+        own = specification.for_data(scope)
+        return _predict_rows(own, params, which, options, own.read(scope))
+
     if new is not None:
-        scope = fit.specification.open(new, offset)
-        scope.require_memory("Anything but predict()")
-        return fit.specification.read(scope)
+        return specification.open(new, offset).apply(on_new)
     refuse_lone_offset(offset)
-    rows = fit.sample.in_memory("Predicting the fitted rows").by_row()
-    return NewRows(rows.table, rows.index)
+    on_rows = partial(_predict_rows, specification, params, which, options)
+    return sample.apply(lambda part: on_rows(NewRows((rows := part.by_row()).table, rows.index)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,35 +233,44 @@ class Prediction:
     Attributes
     ----------
     predicted, se : DataFrame
-        A row for each input row, and a column for each category (or just "mean").
+        A row for each input row, and the columns that `predict` gives.
     """
 
-    predicted: pd.DataFrame
-    se: pd.DataFrame
-    _outcome: Outcome
+    _estimates: Estimates
+    _index: pd.Index
+    _columns: pd.Index
+    _words: pd.Index
+    _scale: Scale
+
+    def _frame(self, values: Array) -> pd.DataFrame:
+        return pd.DataFrame(values, self._index, self._columns, copy=True)
+
+    @property
+    def predicted(self) -> pd.DataFrame:
+        """The predictions."""
+        return self._frame(self._estimates.values)
+
+    @property
+    def se(self) -> pd.DataFrame:
+        """The standard errors."""
+        return self._frame(self._estimates.errors)
+
+    def _limits(self, alpha: float) -> tuple[Array, Array]:
+        return self._scale.limits(self._estimates, critical_values(alpha, self._estimates.df))
 
     def conf_int(self, alpha: float = 0.05) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return lower and upper limits. They are symmetric in the logit, so stay in range."""
-        limits = bounded_limits(self.predicted.to_numpy(), self.se.to_numpy(), self._outcome, alpha)
-        lower, upper = (pd.DataFrame(limit, self.se.index, self.se.columns) for limit in limits)
+        lower, upper = map(self._frame, self._limits(alpha))
         return lower, upper
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `predicted`, `se`, `lower` and `upper`, indexed by row and category."""
-        frames = dict(
-            zip(
-                ("predicted", "se", "lower", "upper"),
-                (self.predicted, self.se, *self.conf_int(alpha)),
-            )
-        )
-        index, labels = self.se.index, self.se.columns
-        if len(labels) > 1:
-            index = pd.MultiIndex.from_product(
-                [index.to_flat_index(), labels], names=[index.name, "category"]
-            )
-        return pd.DataFrame(
-            {name: frame.to_numpy().ravel() for name, frame in frames.items()}, index
-        )
+        index = self._index
+        if len(self._columns) > 1:
+            index = long_index(index.to_flat_index(), self._words)
+        parts = (*self._estimates[:2], *self._limits(alpha))
+        columns = (part[:, : len(self._words)].ravel() for part in parts)
+        return pd.DataFrame(dict(zip(("predicted", "se", "lower", "upper"), columns)), index)
 
     def __repr__(self) -> str:
         return repr(self.summary_frame())
@@ -161,31 +279,74 @@ class Prediction:
         return self.summary_frame()._repr_html_()
 
 
-def bounded_limits(
-    values: Array, errors: Array, outcome: Outcome, alpha: float
-) -> tuple[Array, Array]:
-    """Return Wald limits computed on the logit scale of the outcome's range."""
-    span = outcome.highest - outcome.lowest
-    with np.errstate(all="ignore"):
-        share = np.clip((values - outcome.lowest) / span, 0.0, 1.0)
-        inside = (share > 0) & (share < 1 - 1e-14)
-        margin = np.where(
-            inside, critical_value(alpha) * errors / (span * share * (1 - share)), 0 * errors
+class _RowErrors:
+    """An outcome on blocks of rows, with its standard errors."""
+
+    def __init__(
+        self, fit: Fit, specification: Specification, which: str, options: dict[str, Any]
+    ) -> None:
+        self.specification, self.estimate = specification, fit.estimate
+        self.outcome, *self.nudged = (
+            outcome_of(own, which, options)
+            for own in (specification, *specification.nudged(_NUDGE))
         )
-        lower, upper = (
-            outcome.lowest + span * special.expit(special.logit(share) + side * margin)
-            for side in (-1, 1)
-        )
-    return np.minimum(lower, values), np.maximum(upper, values)
+        lacking = withheld(fit)
+        self.propagation = None if lacking.all() else Propagation(fit.covariance.matrix)
+        lacking = lacking | np.isnan(fit.covariance.parameter_df)
+        # A value has no error if it moves along one of these directions.
+        self.unknown = list(fit.estimate.ridge.T)
+        if lacking.any() and self.propagation is not None:
+            self.unknown.append(lacking * np.random.default_rng(0).uniform(1, 2, len(lacking)))
+
+    def __call__(self, table: Table) -> tuple[Array, Array, Array]:
+        """Return the values, their errors and each row's gaps."""
+        outcome = self.outcome
+        expansion = outcome.transform(outcome.view.expand(self.estimate.params, table))
+        values, gaps = find_gaps(self.specification, outcome, table, expansion.values)
+        if self.propagation is None:
+            return values, np.nan * values, gaps
+        variances = self.propagation.variances(expansion)
+        for other in self.nudged:
+            moved = other.transform(Expansion(other.view.values(self.estimate.params, table)))
+            variances += ((moved.values - expansion.values) / _NUDGE) ** 2
+        errors = np.sqrt(variances) + 0 * values
+        for direction in self.unknown:
+            errors[np.abs(expansion.along(direction)) > ARBITRARY] = np.nan
+        return values, errors, gaps
 
 
-def is_arbitrary(fit: Fit, gradients: Array) -> Array:
-    """Mark the values, given their gradients (..., k), that separation leaves undetermined."""
-    return np.abs(gradients @ fit.estimate.ridge).sum(axis=-1) > 1e-6
+@dataclass(frozen=True, eq=False)
+class _Inverted:
+    """Limits of quantiles: where the band around the cumulative probabilities reaches each share."""
+
+    errors: _RowErrors
+    quantiles: Quantiles
+    rows: NewRows
+
+    def on_block(self, critical: float, table: Table) -> tuple[Array, Array]:
+        """Return the quantiles, their lower limits and their upper ones; and the gaps."""
+        values, errors, gaps = self.errors(table)
+        lower, upper = Bounded().limits(Estimates(values, errors), np.array(critical))
+        lacking = 0 * errors.sum(axis=0)
+        limits = [self.quantiles.invert(band, values) + lacking for band in (upper, lower)]
+        return np.concatenate([self.quantiles.invert(values), *limits]), gaps
+
+    def natural(self, estimates: Estimates) -> tuple[Array, Array]:
+        return estimates.values, estimates.errors
+
+    def limits(self, estimates: Estimates, critical: Array) -> tuple[Array, Array]:
+        if critical.size > 1:  # Pooled estimates have a df each, and no one band.
+            return Bounded(self.quantiles.lowest, self.quantiles.highest).limits(
+                estimates, critical
+            )
+        width = row_width(self.errors.specification)
+        found = by_blocks(lambda b: self.on_block(critical.item(), b)[0], self.rows.table, width)
+        _, lower, upper = np.split(self.rows.spread(found).T, 3, axis=1)
+        return lower, upper
 
 
 def get_prediction(
-    fit: Fit, new: Any = None, which: str = "prob", *, scores: Any = None, offset: Any = None
+    fit: Fit, new: Any = None, which: str = "prob", *, offset: Any = None, **options: Any
 ) -> Prediction:
     """Predict with standard errors and intervals, by the delta method.
 
@@ -193,72 +354,36 @@ def get_prediction(
     ----------
     new : DataFrame, optional
         By default, the rows that were fitted.
-    which : {"prob", "cumulative", "mean"}
-    scores, offset
-        As for `predict`.
+    which : str
+        As for `predict`, except "class". A quantile's interval inverts the band of the cumulative
+        probabilities, and its standard error is read off the 95% interval.
+    offset, **options
+        As for `predict`: `scores`, `threshold`, `q`, `interpolate` and the model's own.
 
     Returns
     -------
     Prediction
         A probability that separation drives to 0 or 1, or leaves open, has a NaN standard error.
     """
-    specification = fit.specification
-    params = fit.estimate.params
-    propagation = Propagation(fit.covariance.matrix)
-    outcome = outcome_of(specification.response, which, scores)
-    rows = rows_to_predict(fit, new, offset)
-
-    def with_errors(table: Table) -> Array:
-        expansion = specification.expand(params, table)
-        if which != "prob":
-            expansion = (
-                expansion.cumsum()
-                if which == "cumulative"
-                else expansion.weighted_sum(outcome.combine(np.eye(len(expansion)))[:, :, None])
-            )
-        errors = np.sqrt(propagation.variances(expansion))
-        errors[sum(np.abs(expansion.along(d)) for d in fit.estimate.ridge.T) > 1e-6] = np.nan
-        return np.stack([expansion.values, errors + 0 * expansion.values])
-
-    width = len(specification.response.categories) * len(params)
-    values, errors = warn_of_crossing(by_blocks(with_errors, rows.table, width))
-    values = values.clip(outcome.lowest, outcome.highest)
-    if fit.estimate.diverging.any():
-        errors[np.minimum(values - outcome.lowest, outcome.highest - values) < 1e-6] = np.nan
-    if outcome.ends_at_one:
-        values[-1], errors[-1] = 1 + 0 * values[-1], 0 * values[-1]
-    predicted, se = (
-        pd.DataFrame(rows.spread(part).T, rows.index, outcome.labels, copy=False)
-        for part in (values, errors)
-    )
-    return Prediction(predicted, se, outcome)
-
-
-def predict(
-    specification: Specification, params: Array, which: str, scores: Any, rows: NewRows
-) -> pd.DataFrame | pd.Series:
-    """Return what `which` names, for each row."""
-    views = specification.views()
-    check_choice("which", which, (*OUTCOMES, "class", *views))
-    if which in views:
-        labels, function, *_ = views[which]
-        values = by_blocks(partial(function, params), rows.table, row_width(specification))
-        return pd.DataFrame(rows.spread(warn_of_crossing(values)).T, rows.index, labels, copy=False)
-    outcome = outcome_of(specification.response, "prob" if which == "class" else which, scores)
-    values = outcome.combine(
-        rows.spread(warn_of_crossing(probabilities(specification, params, rows.table)))
-    )
-    if which == "class":
-        codes = np.where(np.isnan(values[0]), -1, values.argmax(axis=0))
-        return pd.Series(
-            pd.Categorical.from_codes(
-                codes, category_index(specification.response), specification.response.has_order
-            ),
-            rows.index,
-            name=specification.response.name,
-        )
-    if which == "mean":
-        return pd.Series(values[0], rows.index, name="mean")
-    return pd.DataFrame(
-        np.minimum(values, 1.0, out=values).T, rows.index, outcome.labels, copy=False
-    )
+    if isinstance(which, str) and which == "class":
+        raise ValueError("A class has no standard error. Use predict(), or which='prob' here.")
+    specification = fit.specification.under(**model_options(options))
+    specification, rows = read_rows(specification, fit.sample, new, offset)
+    with_errors = _RowErrors(fit, specification, which, options)
+    outcome = with_errors.outcome
+    df, width = fit.covariance.least_df, row_width(specification)
+    scale: Scale = Bounded(outcome.lowest, outcome.highest)
+    if isinstance(outcome, Quantiles):
+        scale = _Inverted(with_errors, outcome, rows)
+        critical = critical_values(_QUANTILE_ALPHA, df).item()
+        found = _checked_by_blocks(partial(scale.on_block, critical), rows.table, width)
+        values, lower, upper = np.split(found, 3)
+        errors = (upper - lower) / (2 * critical)
+    else:
+        values, errors = np.split(_checked_by_blocks(with_errors, rows.table, width), 2)
+        values = values.clip(outcome.lowest, outcome.highest, out=values)
+        if fit.estimate.diverging.any():
+            driven = np.minimum(values - outcome.lowest, outcome.highest - values) < _DRIVEN
+            errors[: len(outcome.words)][driven[: len(outcome.words)]] = np.nan
+    estimates = Estimates(rows.spread(values).T, rows.spread(errors).T, df)
+    return Prediction(estimates, rows.index, outcome.labels, outcome.words, scale)

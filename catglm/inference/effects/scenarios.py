@@ -1,229 +1,276 @@
-"""Counterfactual rows: the fitted rows with some variables set, and averages over them."""
+"""The populations that `at` and `within` describe."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import reduce
-from types import MappingProxyType
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.core.rows import add, block_slices
-from catglm.core.threads import map_blocks
-from catglm.data.columns import Coded, Column, Table, as_coded, match_labels, sort_labels
-from catglm.formula.factors import Factor
-from catglm.formula.parser import FormulaError
-from catglm.inference.effects.prediction import row_width, rows_to_predict
+from catglm.data.columns import Coded, Column, Table, as_coded, clean, is_names, sort_labels
+from catglm.data.sample import Observations
+from catglm.formula.scope import Scope
+from catglm.inference.effects.population import Draw, Population
+from catglm.inference.effects.table import crossed
+from catglm.inference.effects.variables import describe_variable
 from catglm.inference.protocol import Fit
-from catglm.messages import check_choice, listing
+from catglm.inference.specification import Specification
+from catglm.messages import as_list, check_choice
 
-# A number that enters by steps is shown value by value if it has no more values than this.
-_FEW_VALUES = 12
+# More subgroups than this mean a measurement or an ID.
+_MOST_SUBGROUPS = 1_000
 
 
-class Population(NamedTuple):
-    """Rows to average over, with weights that sum to 1. `applies` is as in `Specification`."""
+def _population(specification: Specification, table: Table, weights: Array) -> Population:
+    return Population(table, weights / weights.sum(), specification.applies(table))
 
-    table: Table
-    weights: Array
-    applies: Mapping[str, Array] = MappingProxyType({})
 
-    def setting(self, name: str, value: Any) -> Population:
-        """Give one variable the same value in every row."""
-        column = self.table.columns[name]
-        size = len(self.table)
-        if isinstance(column, Coded):
-            if (position := match_labels([value], column.levels)[0]) < 0:
-                column, position = Coded(column.codes, (value,)), 0
-            constant: Column = Coded(
-                np.full(size, position), column.levels, column.declared, column.ordered
-            )
-        elif isinstance(value, str) and column.dtype.kind not in "mM":
-            raise ValueError(f"{name} is a number, so it cannot be set to {value!r}.")
-        else:
-            constant = np.full(size, value, column.dtype if column.dtype.kind in "mM" else None)
-        return self._replace(table=self.table.assign({name: constant}))
-
-    def own_values(self, name: str) -> tuple[Array, Array]:
-        """Return a number's values and weights, leaving out the rows where it has no meaning."""
-        kept = self.applies.get(name, slice(None))
-        return np.asarray(self.table.columns[name])[kept], self.weights[kept] / self.weights[
-            kept
-        ].sum()
-
-    def quantiles(self, name: str, shares: Any) -> Array:
-        """Return observed values of a numeric variable."""
-        column, weights = self.own_values(name)
-        order = np.argsort(column)
-        positions = np.searchsorted(np.cumsum(weights[order]), np.asarray(shares) - 1e-12)
-        return column[order[positions.clip(max=len(order) - 1)]]
-
-    def merged(self, names: Any) -> Population:
-        """Merge the rows that agree on these variables."""
-        groups = self.table.group_numbers(names)
-        return Population(
-            self.table.take(np.unique(groups, return_index=True)[1]),
-            np.bincount(groups, self.weights),
-        )
+def _drawn(population: Population, rows: Observations) -> Population:
+    """Note that a population is these fitted rows, if a survey drew them."""
+    if rows.provenance.weighting != "sampling":
+        return population
+    draw = Draw(rows.input_rows(), np.arange(len(rows)), rows.unit_weights().sum())
+    return replace(population, draw=draw)
 
 
 def fitted_population(fit: Fit, purpose: str) -> Population:
     """Return the rows that were fitted."""
     rows = fit.sample.in_memory(purpose).by_row()
-    return Population(
-        rows.table,
-        rows.unit_weights() / rows.unit_weights().sum(),
-        fit.specification.applies(rows.table),
-    )
+    return _drawn(_population(fit.specification, rows.table, rows.unit_weights()), rows)
 
 
-class Variable(NamedTuple):
-    """A variable of the model: `smooth` if it has slopes, else with `values` to contrast.
+def value_labels(values: list[Any], name: str) -> pd.Index:
+    """Return values as the labels of a frame."""
+    return pd.Index(values, name=name, tupleize_cols=False)
 
-    It is `continuous` if it has more values than are worth listing.
+
+def combinations_of(values: Mapping[str, list[Any]]) -> pd.Index | None:
+    """Label every combination of some variables' values, with the last changing fastest."""
+    labels = None
+    for name, own in values.items():
+        labels = beside(labels, value_labels(own, name))
+    return labels
+
+
+def beside(outer: pd.Index | None, inner: pd.Index) -> pd.Index:
+    """Cross two sets of labels, of which the first may be absent."""
+    return inner if outer is None else crossed(outer, inner)
+
+
+def _named(within: Any) -> dict[str, Any]:
+    """Return each variable of `within` by name: its vector, or None for a column."""
+    if within is None:
+        return {}
+    if isinstance(within, Mapping | pd.DataFrame):
+        return dict(within.items())
+    if isinstance(within, str) or is_names(within):
+        return dict.fromkeys(as_list(within))
+    return {getattr(within, "name", None) or "within": within}
+
+
+def _fitted_column(fit: Fit, rows: Observations, name: str, vector: Any) -> Column:
+    """Read a variable of `within` from the fit's table, its data, or the user's vector."""
+    recipe = getattr(fit.model, "recipe", None)
+    if vector is None and name not in rows.table.columns and recipe is not None:
+        if name not in recipe.scope.data:
+            raise ValueError(f"within={name!r}: {recipe.scope.not_found(name)}")
+        vector = recipe.scope.data[name]
+    return rows.column("within" if vector is None else name, name if vector is None else vector)
+
+
+def _column_of(scope: Scope, kept: Array, name: str, vector: Any) -> Column:
+    """Read a column of new data at some rows."""
+    if vector is None and name not in scope.data:
+        raise ValueError(f"within={name!r}: {scope.not_found(name)}")
+    column, missing = clean(scope.data[name] if vector is None else vector, name)
+    if len(column) != scope.n_rows:
+        raise ValueError(f"{name} needs one value for each of the {scope.n_rows:,} rows of at.")
+    if missing is not None and missing[kept].any():
+        raise ValueError(f"{name} is missing in some rows of at. Fill it, or drop those rows.")
+    return column[kept]
+
+
+def _same(given: Column, fitted: Column) -> bool:
+    """Tell whether a column repeats the fitted one, or is set to one value."""
+    if isinstance(given, Coded) or isinstance(fitted, Coded):
+        given, fitted = as_coded(given).recode(as_coded(fitted).levels)[0], as_coded(fitted).codes
+    return np.array_equal(given, fitted) or bool((np.asarray(given) == given[0]).all())
+
+
+def _as_drawn(fit: Fit, population: Population, index: pd.Index, names: list[str]) -> Population:
+    """Recognize given rows as rows of the survey, by their labels, weights and values."""
+    if fit.sample.provenance.weighting != "sampling" or not isinstance(fit.sample, Observations):
+        return population
+    fitted = fit.sample.by_row()
+    if index.equals(fitted.index):
+        places = np.arange(len(index))
+    elif fitted.index.is_unique and index.is_unique:
+        places = fitted.index.get_indexer(index)
+    else:
+        return population
+    rows = fitted.take(places)
+    weights = rows.unit_weights()
+    own = places.min() >= 0 and np.allclose(weights / weights.sum(), population.weights, atol=0)
+    if own and all(_same(population.table.columns[n], rows.table.columns[n]) for n in names):
+        return _drawn(population, rows)
+    return population
+
+
+def _given_population(
+    fit: Fit, specification: Specification, frame: Any, within: dict[str, Any]
+) -> tuple[Specification, Population, dict[str, Column]]:
+    """Read the rows of a frame, with their weights and their variables of `within`."""
+    scope = specification.open(frame)
+    scope.require_memory("Anything but predict()")
+    specification = specification.for_data(scope)
+    rows = specification.read(scope)
+    weights = specification.weights_of(scope, rows)
+    kept = np.flatnonzero(weights)
+    if not len(kept):
+        raise ValueError("at has no complete rows to average over.")
+    places = specification.rows_of_units(scope, rows)[kept]
+    columns = {name: _column_of(scope, places, name, vector) for name, vector in within.items()}
+    population = _population(specification, rows.table.take(kept), weights[kept])
+    index = rows.index[kept if rows.complete is None else rows.complete[kept]]
+    names = [name for name in specification.variables if name in fit.specification.variables]
+    return specification, _as_drawn(fit, population, index, names), columns
+
+
+def _subgroups(columns: Mapping[str, Column]) -> tuple[pd.Index | None, list[Array | None]]:
+    """Return the labels and the rows of each combination that occurs, in the levels' order."""
+    if not columns:
+        return None, [None]
+    keys, levels = [], []
+    for name, column in columns.items():
+        if not isinstance(column, Coded) and column.ndim > 1:
+            raise ValueError(f"within takes one value for each row, and {name} is a matrix.")
+        coded = as_coded(column)
+        levels.append(coded.present() if coded.declared else sort_labels(coded.present()))
+        keys.append(coded.recode(levels[-1])[0])
+    rows = pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys)))).indices
+    if len(rows) > _MOST_SUBGROUPS:
+        raise ValueError(
+            f"within gives {len(rows):,} subgroups; the limit is {_MOST_SUBGROUPS:,}. Group a"
+            " measurement with pd.cut, or set it to a few values with at={name: [...]}."
+        )
+    order = sorted(rows)
+    codes = np.reshape(order, (len(order), -1)).T
+    labels = [value_labels(own, name)[at] for name, own, at in zip(columns, levels, codes)]
+    index = labels[0] if len(labels) == 1 else pd.MultiIndex.from_arrays(labels)
+    return index, [rows[key] for key in order]
+
+
+@dataclass(frozen=True, eq=False)
+class Scenarios:
+    """A population for each subgroup, and for each combination of the values listed in `at`.
+
+    Attributes
+    ----------
+    specification : Specification
+        The one that reads these rows.
+    fitted : Population
+        The fitted rows as they are, which say how each variable is varied.
+    labels : Index, optional
+        None if there is one population, with nothing to tell it from.
     """
 
-    name: str
-    smooth: bool
-    values: list[Any]
-    continuous: bool = False
+    specification: Specification
+    fitted: Population
+    labels: pd.Index | None
+    groups: list[Population]
+    settings: dict[str, list[Any]]
+    note: str
+
+    def __len__(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+    def __iter__(self) -> Iterator[Population]:
+        for group, values in itertools.product(
+            self.groups, itertools.product(*self.settings.values())
+        ):
+            for name, value in zip(self.settings, values):
+                group = group.setting(name, value)
+            yield group
+
+    @classmethod
+    def read(
+        cls, fit: Fit, specification: Specification, at: Any, within: Any, purpose: str
+    ) -> Scenarios:
+        """Read a tool's `at` and `within`."""
+        population = fitted = fitted_population(fit, purpose)
+        named = _named(within)
+        if isinstance(at, str | Mapping):
+            rows = fit.sample.in_memory(purpose).by_row()
+            columns = {name: _fitted_column(fit, rows, name, v) for name, v in named.items()}
+            note = "the fitted rows"
+        else:
+            specification, population, columns = _given_population(fit, specification, at, named)
+            if specification.variables.keys() - fit.specification.variables.keys():
+                fitted = population
+            note = "the given rows"
+        labels, members = _subgroups(columns)
+        groups = [population if rows is None else population.subgroup(rows) for rows in members]
+        if columns:
+            note += f" in each subgroup of {' and '.join(columns)}"
+        settings = _settings(specification, at, columns) if isinstance(at, Mapping) else {}
+        if listed := {n: values for n, values in settings.items() if np.ndim(at[n])}:
+            labels = beside(labels, combinations_of(listed))
+        if settings:
+            note += f", with {' and '.join(n if n in listed else f'{n} = {at[n]}' for n in at)} set"
+        if isinstance(at, str) and at != "overall":
+            check_choice("at", at, ("overall", "mean", "median"))
+            groups = _centered(specification, fitted, groups, at)
+            note += f", with numbers at their {at}s"
+        return cls(specification, fitted, labels, groups, settings, note)
 
 
-def nudged(column: Array, reference: Array, step: float = 1e-4) -> tuple[Array, Array]:
-    """Return values just below and above each one, without leaving a spline's range."""
-    column = column.astype(float)
-    spread = reference.std() or 1.0
-    size = step * np.clip(np.abs(column), 1e-3 * spread, spread)
-    lowest = min(reference.min(), column.min())
-    highest = max(reference.max(), column.max())
-    return np.maximum(column - size, lowest), np.minimum(column + size, highest)
+def _settings(
+    specification: Specification, at: Mapping[str, Any], within: Mapping[str, Column]
+) -> dict[str, list[Any]]:
+    for name, value in at.items():
+        check_choice("variable", name, specification.variables)
+        if np.ndim(value) and (not len(value) or name in within):
+            problem = "is in within too" if len(value) else "has no values"
+            raise ValueError(f"{name} in at {problem}. Give it values in one place.")
+    return {name: list(value) if np.ndim(value) else [value] for name, value in at.items()}
 
 
-def _jumps(factor: Factor, formula_name: str, column: Array, table: Table) -> bool:
-    """Tell whether a numeric factor lacks a slope, as np.floor(x) does, or np.sqrt(x) at 0."""
-    if (
-        factor.program.source is None
-        or factor.frozen
-        or not set(factor.variables) <= set(table.columns)
-    ):
-        return False
-    rows = np.r_[0 : len(table) : 1 + len(table) // 2000, column.argmin(), column.argmax()]
-    try:
-        wide, narrow = (
-            np.abs(
-                np.subtract(
-                    *(
-                        factor.values(table.take(rows).assign({formula_name: x}))
-                        for x in nudged(column[rows], column, step)
-                    )
-                )
-            ).max()
-            for step in (1e-4, 1e-5)
-        )
-    except FormulaError:
-        return True
-    # A tenth of the step gives a tenth of the change wherever there is a finite slope.
-    return bool(narrow >= 0.2 * wide)
-
-
-def describe_variable(fit: Fit, population: Population, name: str) -> Variable:
-    """Decide from the variable's type, and from how the formula uses it, how to vary it."""
-    specification = fit.specification
-    check_choice("variable", name, specification.variables)
-    column = population.table.columns[name]
-    formula_name = specification.variables[name]
-    if not isinstance(column, Coded) and column.ndim > 1:
-        raise ValueError(
-            f"{name} is a matrix, which cannot be varied as one variable. Use named columns."
-        )
-    used = {code for term in specification.terms for code in term.factors}
-    factors = [
-        f
-        for code, f in specification.encoder.factors.items()
-        if code in used and formula_name in f.variables
-    ]
-    numeric = not isinstance(column, Coded) and column.dtype.kind in "if"
-    if numeric and all(
-        f.width and not _jumps(f, formula_name, np.asarray(column), population.table)
-        for f in factors
-    ):
-        return Variable(name, True, [], continuous=True)
-    if own := [f for f in factors if f.levels and (f.program.source is None or f.frozen)]:
-        # Lead with the level that the formula's contrasts compare the others with.
-        coding = own[0].codings.get(False)
-        first = 0 if coding is None else int(coding.matrix.any(axis=1).argmin())
-        return Variable(
-            name, False, [own[0].levels[first], *own[0].levels[:first], *own[0].levels[first + 1 :]]
-        )
-    coded = as_coded(column)
-    if isinstance(column, Coded) or len(coded.levels) <= _FEW_VALUES:
-        return Variable(
-            name, False, coded.present() if coded.declared else sort_labels(coded.present())
-        )
-    return Variable(
-        name,
-        False,
-        list(as_coded(population.quantiles(name, [0.25, 0.75])).levels),
-        continuous=numeric,
+def without_repeats(
+    specification: Specification, population: Population, ignoring: Any
+) -> Population:
+    """Merge the rows that agree on all that the model reads, but for some variables."""
+    needed = dict.fromkeys([*specification.variables, *specification.other_columns])
+    needed |= dict.fromkeys(
+        n for n in specification.optional_columns if n in population.table.columns
     )
+    return population.merged(name for name in needed if name not in ignoring)
 
 
-def population_at(fit: Fit, at: Any, fitted: Population) -> Population:
-    """Return the rows that `at` describes."""
-    variables = fit.specification.variables
-    if isinstance(at, Mapping):
-        for name, value in at.items():
-            check_choice("variable", name, variables)
-            if np.ndim(value):
-                raise ValueError(
-                    f"at takes one value for {name}, not {listing(value, 3)}. Call once for each."
-                )
-            fitted = fitted.setting(name, value)
-        return fitted
-    if not isinstance(at, str):
-        table = rows_to_predict(fit, at).table
-        if not len(table):
-            raise ValueError("at has no complete rows to average over.")
-        return Population(table, np.full(len(table), 1 / len(table)))
-    check_choice("at", at, ("overall", "mean", "median"))
-    if at == "overall":
-        return fitted
-    population = fitted
-    smooth = [name for name in variables if describe_variable(fit, fitted, name).smooth]
-    for name in smooth:
-        center = np.dot(*fitted.own_values(name)) if at == "mean" else fitted.quantiles(name, 0.5)
-        population = population.setting(name, float(center))
-    needed = {*variables, *fit.specification.other_columns}
-    return population.merged(needed.difference(smooth))
+def _centered(
+    specification: Specification, fitted: Population, groups: list[Population], at: str
+) -> list[Population]:
+    """Put each number at its mean or median in each group."""
+    names = specification.variables
+    smooth = {name for name in names if describe_variable(specification, fitted, name).smooth}
+    centered = []
+    for group in groups:
+        merged = without_repeats(specification, group, smooth)
+        for name in smooth:
+            center = np.dot(*group.own_values(name)) if at == "mean" else group.quantiles(name, 0.5)
+            merged = merged.setting(name, float(center))
+        centered.append(merged)
+    return centered
 
 
-def average(fit: Fit, population: Population, params: Array | None = None) -> Array:
-    """Return the weighted total of each category's probability beside its gradient, (J, 1 + k)."""
-    specification = fit.specification
-    at = fit.estimate.params if params is None else params
+def average(fit: Fit, population: Population) -> Array:
+    from catglm.inference.effects.averages import Averager
+    from catglm.inference.effects.outcomes import outcome_of
 
-    def block_total(rows: slice) -> Array:
-        return (
-            specification.expand(at, population.table.take(rows))
-            .total(population.weights[rows], len(at))
-            .toarray()
-        )
-
-    return reduce(
-        add,
-        map_blocks(block_total, block_slices(len(population.table), row_width(specification, 2))),
+    found = Averager(fit, fit.specification, outcome_of(fit.specification, "prob", {})).of(
+        population
     )
-
-
-def difference_label(value: Any, base: Any) -> str:
-    """Name the contrast of two values."""
-    first, second = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in (value, base))
-    return f"{first} - ({second})" if second.startswith("-") else f"{first} - {second}"
-
-
-def value_labels(values: list[Any]) -> pd.Index:
-    """Return values as the labels of a frame."""
-    return pd.Index(values, tupleize_cols=False)
+    return np.column_stack([found.values, found.gradient.toarray()])

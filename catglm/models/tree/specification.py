@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -14,6 +14,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.expansion import Expansion
 from catglm.core.expansion.pieces import span
+from catglm.core.integration.grouped import unit_numbers
 from catglm.data.columns import Table
 from catglm.data.sample import Observations
 from catglm.inference.parameters import ModelTerm, Parameter, Shift, qualified
@@ -104,24 +105,66 @@ class TreeSpecification(Specification):
             dict.fromkeys(name for node in self.nodes.values() for name in node.other_columns)
         )
 
-    def probabilities(self, params: Array, table: Table) -> Array:
-        product = np.ones((len(self.positions), len(table)))
-        for node, own, members in self._each(params):
+    @property
+    def optional_columns(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for node in self.nodes.values() for name in node.optional_columns)
+        )
+
+    def _along_paths(self, conditionals: Iterable[Array], n_rows: int) -> Array:
+        """Multiply each node's probabilities of its children into the categories under them."""
+        product = np.ones((len(self.positions), n_rows))
+        for conditional, members in zip(conditionals, self._members.values()):
             under = np.flatnonzero(members >= 0)
-            product[span(under)] *= node.probabilities(own, table)[members[under]]
+            product[span(under)] *= conditional[members[under]]
         return product
 
+    def probabilities(self, params: Array, table: Table) -> Array:
+        parts = (node.probabilities(own, table) for node, own, _ in self._each(params))
+        return self._along_paths(parts, len(table))
+
+    def drawn(self, params: Array, table: Table, rng: np.random.Generator) -> Array:
+        parts = (node.drawn(own, table, rng) for node, own, _ in self._each(params))
+        return self._along_paths(parts, len(table))
+
+    def under(self, **options: Any) -> Specification:
+        def own(node: SingleSpecification) -> Any:
+            return node.under(**{n: v for n, v in options.items() if n in node.options_taken})
+
+        taken = {name for node in self.nodes.values() for name in node.options_taken}
+        tree = self._with_each(own) if taken.intersection(options) else self
+        return Specification.under(tree, **{n: v for n, v in options.items() if n not in taken})
+
+    def _with_each(self, change: Callable[[SingleSpecification], Any]) -> TreeSpecification:
+        nodes = {name: change(node) for name, node in self.nodes.items()}
+        return self if nodes == self.nodes else self.with_nodes(nodes)
+
+    def for_averages(self) -> Specification:
+        return self._with_each(lambda node: node.for_averages())
+
+    def nudged(self, step: float) -> Sequence[Specification]:
+        copies: Iterable[Any] = (
+            (n, c) for n, node in self.nodes.items() for c in node.nudged(step)
+        )
+        return [self.with_nodes(self.nodes | {name: copy}) for name, copy in copies]
+
+    def copied(self, table: Table, copies: Array) -> Table:
+        for node in self.nodes.values():
+            table = node.copied(table, copies)
+        return table
+
+    def units(self, table: Table) -> Array | None:
+        parts = [own for node in self.nodes.values() if (own := node.units(table)) is not None]
+        return unit_numbers(parts) if parts else None
+
     def expand(self, params: Array, table: Table) -> Expansion:
-        product = np.ones((len(self.positions), len(table)))
-        pieces = []
-        for name, members in self._members.items():
-            part = self.nodes[name].expand(params[self.slices[name]], table)
-            under = np.flatnonzero(members >= 0)
-            product[span(under)] *= part.values[members[under]]
+        parts = [node.expand(own, table) for node, own, _ in self._each(params)]
+        product, pieces = self._along_paths((part.values for part in parts), len(table)), []
+        for part, own, members in zip(parts, self.slices.values(), self._members.values()):
             # The derivatives of the logs add up. A probability of 0 has no slope either.
-            logs = part.chain(part.values, 1 / np.maximum(part.values, _TINY))
-            pieces += logs.moved(self.slices[name].start).pieces_at(members)
-        return Expansion(product, pieces).chain(product, product)
+            logs = part.chain(part.values, 1 / np.maximum(part.values, _TINY)).moved(own.start)
+            pieces += [piece.scaled(product) for piece in logs.pieces_at(members)]
+        return Expansion(product, pieces)
 
     def _on_own_rows(self, method: str, params: Array, rows: Observations) -> Iterator[Array]:
         """Yield each node's per-row values, which are 0 for the rows that are not under it."""

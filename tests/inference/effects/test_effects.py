@@ -53,9 +53,10 @@ def test_margins(kind):
         np.testing.assert_allclose(
             margins.margeff.loc[label], effect(fit.params), rtol=1e-3, atol=1e-7
         )
-        np.testing.assert_allclose(
-            margins.margeff_se.loc[label], delta_errors(fit, effect), rtol=2e-3, atol=1e-7
-        )
+        if kind != "survey":  # Its errors allow for the covariates too: see test_surveys.py.
+            np.testing.assert_allclose(
+                margins.margeff_se.loc[label], delta_errors(fit, effect), rtol=2e-3, atol=1e-7
+            )
 
     if kind == "choice":
         slopes = {

@@ -1,0 +1,237 @@
+"""What is predicted for a row: the value of `which`, as a function of its probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.core.expansion import Expansion
+from catglm.core.expansion.pieces import running_sum
+from catglm.data.columns import match_labels
+from catglm.data.response import Response
+from catglm.inference.specification import Specification, View
+from catglm.messages import as_list, check_choice, listing
+
+# The options that belong to a value of `which`. Any other is for the kind of model.
+_OPTIONS = {
+    "scores": ("mean", "quantile"),
+    "threshold": ("exceedance",),
+    "q": ("quantile",),
+    "interpolate": ("quantile",),
+}
+
+
+def _unchanged(values: Expansion) -> Expansion:
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Some values for each row, with their labels and their range.
+
+    Attributes
+    ----------
+    view : View
+        What they are computed from, usually the probabilities.
+    words : Index
+        The labels as rows of a table. They leave out a last value that is constant.
+    """
+
+    view: View
+    labels: pd.Index
+    words: pd.Index
+    transform: Callable[[Expansion], Expansion] = _unchanged
+    lowest: float = 0.0
+    highest: float = 1.0
+
+    @property
+    def is_distribution(self) -> bool:
+        """Whether the values are the view's own."""
+        return self.transform is _unchanged
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantiles(Outcome):
+    """Quantiles, which invert the cumulative probabilities that `transform` gives."""
+
+    shares: Array
+    scores: Array
+    interpolate: bool
+
+    def invert(self, cumulative: Array, shape: Array | None = None) -> Array:
+        """Return where curves (J, n) reach each share. `shape` is the curve that a band is for."""
+        last = len(self.scores) - 1
+        reached = np.array([(cumulative >= share).argmax(axis=0) for share in self.shares])
+        if not self.interpolate:
+            return self.scores[reached] + 0 * cumulative[0]
+        shape = cumulative if shape is None else shape
+
+        def knot(at: Array) -> tuple[Array, Array]:
+            # A step is put at its own value in the lower tail, and at the next in the upper.
+            height = np.where(at < 0, 0.0, np.take_along_axis(cumulative, at, 0))
+            lean = (np.take_along_axis(shape, at, 0) - shape[0]) / (shape[-2] - shape[0])
+            own, following = (self.scores[(at + step).clip(0, last)] for step in (0, 1))
+            return height, own + np.nan_to_num(lean).clip(0, 1) * (following - own)
+
+        (low, start), (high, end) = knot(reached - 1), knot(reached)
+        return start + (end - start) * (self.shares[:, None] - low) / (high - low)
+
+
+def category_index(response: Response) -> pd.Index:
+    """Return the categories as the labels of a frame."""
+    return pd.Index(list(response.categories), tupleize_cols=False)
+
+
+def written(value: object) -> str:
+    """Write a value in a label."""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _in_words(sign: str, values: list[Any]) -> pd.Index:
+    words = pd.Index([f"{sign} {written(value)}" for value in values])
+    return words if words.is_unique else pd.Index([f"{sign} {value}" for value in values])
+
+
+def _is_numeric(response: Response) -> bool:
+    return all(isinstance(category, Real) for category in response.categories)
+
+
+def _scores(response: Response, scores: Any, purpose: str) -> Array:
+    categories = response.categories
+    if scores is None:
+        response.require_order(purpose)
+        scores = categories if _is_numeric(response) else range(1, len(categories) + 1)
+    elif hasattr(scores, "keys"):
+        scores = [scores.get(category, np.nan) for category in categories]
+    values = np.asarray(scores, float)
+    if values.shape != (len(categories),) or not np.isfinite(values).all():
+        raise ValueError(f"scores needs a number for each of the {len(categories)} categories.")
+    return values
+
+
+def _running(probabilities: Expansion) -> Expansion:
+    """Return P(Y <= j), whose last is exactly 1."""
+    sums = probabilities.cumsum()
+    values = np.minimum(sums.values, 1.0)
+    values[-1] = 1 + 0 * values[-1]
+    return sums.chain(values, np.append(np.ones(len(values) - 1), 0.0)[:, None])
+
+
+def _probabilities(view: View, response: Response) -> Outcome:
+    return Outcome(view, view.labels, view.labels)
+
+
+def _cumulative(view: View, response: Response) -> Outcome:
+    response.require_order("which='cumulative'")
+    return Outcome(view, view.labels, _in_words("<=", list(response.categories[:-1])), _running)
+
+
+def _mean(view: View, response: Response, scores: Any = None) -> Outcome:
+    values, labels = _scores(response, scores, "which='mean'"), pd.Index(["mean"])
+    weights = values[None, :, None]
+    return Outcome(
+        view, labels, labels, lambda pi: pi.weighted_sum(weights), values.min(), values.max()
+    )
+
+
+def _last_not_above(response: Response, thresholds: list[Any]) -> Array:
+    """Return the position of the last category that does not exceed each threshold, or -1."""
+    categories = response.categories
+    positions = match_labels(thresholds, categories)
+    others = [value for value, position in zip(thresholds, positions) if position < 0]
+    numbers = _is_numeric(response) and (np.diff(categories) > 0).all()
+    if wrong := [v for v in others if not (numbers and isinstance(v, Real) and v == v)]:
+        valid = "numbers" if numbers else f"among the categories {listing(categories)}"
+        raise ValueError(f"threshold must be {valid}, not {listing(wrong, 3)}.")
+    if others:
+        positions[positions < 0] = np.searchsorted(categories, others, "right") - 1
+    return positions
+
+
+def _exceedance(view: View, response: Response, threshold: Any = None) -> Outcome:
+    response.require_order("which='exceedance'")
+    thresholds = list(response.categories[:-1]) if threshold is None else as_list(threshold)
+    if not thresholds:
+        raise ValueError("threshold is empty. Give one or more values.")
+    positions = _last_not_above(response, thresholds)
+    varies = (positions >= 0) & (positions < len(response.categories) - 1)
+
+    def above(probabilities: Expansion) -> Expansion:
+        # Summed from the top, so that a far tail keeps its digits.
+        tails = np.minimum(running_sum(probabilities.values[::-1])[::-1], 1.0)
+        values = np.where(varies[:, None], tails[(positions + 1) * varies], 0 * tails[0])
+        values[positions < 0] += 1.0
+        return probabilities.cumsum().take(np.where(varies, positions, -1)).chain(values, -1.0)
+
+    labels = _in_words(">", thresholds)
+    return Outcome(view, labels, labels, above)
+
+
+def _quantile(
+    view: View, response: Response, q: Any = 0.5, scores: Any = None, interpolate: bool = False
+) -> Outcome:
+    response.require_order("which='quantile'")
+    shares = as_list(q)
+    if not shares or not all(isinstance(share, Real) and 0 < share < 1 for share in shares):
+        raise ValueError(f"q must be one or more numbers between 0 and 1, not {q!r}.")
+    if scores is None and not _is_numeric(response):
+        raise ValueError(
+            f"which='quantile' needs numbers, and {response.name} has labels. Pass scores=, with"
+            " a number for each category."
+        )
+    values = _scores(response, scores, "which='quantile'")
+    if (np.diff(values) < 0).any():
+        raise ValueError("which='quantile' needs scores that rise with the categories' order.")
+    labels = pd.Index(shares, name="q")
+    return Quantiles(
+        view,
+        labels,
+        labels,
+        _running,
+        values[0],
+        values[-1],
+        shares=np.array(shares, float),
+        scores=values,
+        interpolate=bool(interpolate),
+    )
+
+
+_OUTCOMES: dict[str, Callable[..., Outcome]] = {
+    "prob": _probabilities,
+    "cumulative": _cumulative,
+    "exceedance": _exceedance,
+    "mean": _mean,
+    "quantile": _quantile,
+}
+
+
+def model_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are for the kind of model, and not for the outcome."""
+    return {name: value for name, value in options.items() if name not in _OPTIONS}
+
+
+def outcome_of(
+    specification: Specification, which: str, options: Mapping[str, Any], also: tuple[str, ...] = ()
+) -> Outcome:
+    """Describe what `which` names. `also` has the names that the caller handles itself."""
+    views = specification.views()
+    check_choice("which", which, (*_OUTCOMES, *also, *views))
+    own = {name: options[name] for name in _OPTIONS if options.get(name) is not None}
+    if which not in _OPTIONS["scores"]:
+        own.pop("scores", None)  # One set of scores may be passed along with every `which`.
+    for name in own:
+        if which not in _OPTIONS[name]:
+            raise ValueError(f"{name}= goes with which={_OPTIONS[name][0]!r}, not {which!r}.")
+    if (view := views.get(which)) is not None:
+        view = View(*(*view, None)[:3]) if len(view) < 3 else view
+        bounds = (0.0, 1.0) if view.is_probability else (-np.inf, np.inf)
+        return Outcome(view, view.labels, view.labels, _unchanged, *bounds)
+    response = specification.response
+    view = View(category_index(response), specification.probabilities, specification.expand, True)
+    return _OUTCOMES.get(which, _probabilities)(view, response, **own)
