@@ -79,6 +79,12 @@ class Likelihood:
         """Return the cdf, with its shape if that is a parameter."""
         return self.cdf.at(params[-1]) if isinstance(self.cdf, StudentFamily) else self.cdf
 
+    def with_cdf(self, cdf: Cdf) -> Likelihood:
+        """Return the likelihood with this cdf, and without any parameter for its shape."""
+        predictor = self.predictor.without_shape()
+        basis = self.basis and replace(self.basis, predictor=predictor)
+        return Likelihood(self.ratio, cdf, predictor, basis)
+
     def eta(self, params: Array, rows: Rows, paired: bool = False) -> tuple[Array, Design]:
         """Return eta and its derivative in everything but the cdf's shape."""
         if self.basis is not None:

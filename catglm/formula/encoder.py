@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,8 +15,10 @@ from scipy import sparse
 
 from catglm import limits
 from catglm.core import Array
-from catglm.core.predictor.columns import Columns, MixedColumns, densified, stack
+from catglm.core.predictor.columns import Columns, MixedColumns, stack
 from catglm.data.columns import Table
+from catglm.data.sparse import SparseColumn
+from catglm.formula.coding import Coding
 from catglm.formula.factors import Factor
 from catglm.formula.parser import Term
 from catglm.formula.patsy_internals import pick_contrasts_for_term
@@ -26,6 +28,9 @@ _FEW_COLUMNS = 12
 # But a model with more dummies than this has all its factors indexed, beyond those of two levels.
 _MOST_DUMMIES = 128
 _LARGEST_VALUE = 1e150
+
+
+Values = Array | SparseColumn
 
 
 class Part(NamedTuple):
@@ -92,6 +97,11 @@ class Encoder:
                         )
         return regressors
 
+    def indicators(self, regressor: Regressor) -> list[Regressor]:
+        """Code the one categorical factor of a regressor's term with a column for every level."""
+        choices = self._choices(regressor.term[0], full=True)
+        return [regressor._replace(name=name, parts=(part,)) for name, part in choices]
+
     def variables(self, regressors: Iterable[Regressor]) -> list[str]:
         """List the columns of the data that these regressors read."""
         codes = dict.fromkeys(part.factor for regressor in regressors for part in regressor.parts)
@@ -118,56 +128,92 @@ class Encoder:
         dummies = sum(size for size in map(len, groups.values()) if 1 < size <= _FEW_COLUMNS)
         few = _FEW_COLUMNS if dummies <= _MOST_DUMMIES else 1
         wide = [positions for positions in groups.values() if len(positions) > few]
-        if not wide:
-            return Storage(self, regressors)
-        indexed = np.concatenate(wide)
-        dense = np.setdiff1d(np.arange(len(regressors)), indexed)
+        indexed = {position for positions in wide for position in positions}
         return Storage(
             self,
-            [regressors[i] for i in dense],
-            [self._indexed([regressors[i] for i in positions]) for positions in wide],
-            np.argsort(np.concatenate([dense, indexed])),
+            regressors,
+            [position for position in range(len(regressors)) if position not in indexed],
+            [(positions, self._indexed([regressors[i] for i in positions])) for positions in wide],
         )
 
     def _indexed(self, regressors: Sequence[Regressor]) -> _IndexedTerm:
         contrast, chosen = sparse.eye_array(1, format="csr"), np.zeros(len(regressors), np.intp)
         for place, part in enumerate(regressors[0].parts):
             if not (factor := self.factors[part.factor]).width:
-                coding = sparse.csr_array(factor.codings[part.full].matrix).T
+                coding = _contrast(factor.codings[part.full], len(factor.levels))
                 contrast = sparse.kron(contrast, coding, format="csr")
                 chosen = chosen * coding.shape[0] + [r.parts[place].column for r in regressors]
         return _IndexedTerm(regressors[0], sparse.csr_array(contrast[chosen]))
 
-    def encode(self, table: Table, regressors: Sequence[Regressor]) -> Array:
-        """Return X transposed, (p, n), with every column in full."""
-        x = np.empty((len(regressors), len(table)))
-        last_use = {
-            part.factor: i for i, regressor in enumerate(regressors) for part in regressor.parts
-        }
-        values: dict[str, Array] = {}
-        for index, regressor in enumerate(regressors if len(table) else ()):
-            for position, (code, column, full) in enumerate(regressor.parts):
-                factor = self.factors[code]
-                if code not in values:
-                    values[code] = factor.values(table)
-                part = values.pop(code) if last_use[code] == index else values[code]
-                if not factor.width:
-                    part = densified(factor.codings[full].matrix[:, column : column + 1]).take(part)
-                elif part.ndim > 1:
-                    part = part[:, column]
-                with np.errstate(all="ignore"):
-                    x[index] = x[index] * part if position else part
-        _check_values(x, regressors)
+    def values(self, table: Table, regressors: Iterable[Regressor]) -> dict[str, Values]:
+        """Evaluate each factor that these regressors read."""
+        codes = dict.fromkeys(part.factor for regressor in regressors for part in regressor.parts)
+        return {code: self.factors[code].values(table) for code in codes}
+
+    def _part(self, values: Mapping[str, Values], part: Part, rows: Array | slice) -> Array:
+        own, factor = values[part.factor], self.factors[part.factor]
+        if isinstance(own, SparseColumn):
+            return np.asarray(SparseColumn(own.matrix, _position(own, part)))[rows]
+        if not factor.width:
+            return factor.codings[part.full].column(part.column, own[rows])
+        return own[rows, part.column] if own.ndim > 1 else own[rows]
+
+    def _fill(self, values: Mapping[str, Values], task: tuple[Regressor, Array]) -> None:
+        regressor, out = task
+        out[:] = self._part(values, regressor.parts[0], slice(None))
+        for part in regressor.parts[1:]:
+            out *= self._part(values, part, slice(None))
+        _check_values(out, regressor)
+
+    def dense_columns(
+        self, values: Mapping[str, Values], regressors: Sequence[Regressor], n: int
+    ) -> Array:
+        """Multiply out some regressors from their factors' values, (p, n)."""
+        x = np.empty((len(regressors), n))
+        with np.errstate(all="ignore"):
+            for task in zip(regressors, x):
+                self._fill(values, task)
         return x
 
+    def sparse_columns(
+        self, values: Mapping[str, Values], regressors: Sequence[Regressor]
+    ) -> MixedColumns:
+        """Multiply out regressors whose first parts are columns of one sparse matrix."""
+        leaders = [(values[r.parts[0].factor], r.parts[0]) for r in regressors]
+        x = leaders[0][0].matrix[:, [_position(*leader) for leader in leaders]].tocsc()
+        with np.errstate(all="ignore"):
+            for regressor, start, stop in zip(regressors, x.indptr, x.indptr[1:]):
+                for part in regressor.parts[1:]:
+                    x.data[start:stop] *= self._part(values, part, x.indices[start:stop])
+        for first_bad in np.flatnonzero(~(np.abs(x.data) < _LARGEST_VALUE))[:1]:
+            column = x.indptr.searchsorted(first_bad, "right") - 1
+            _check_values(x[:, [column]].data, regressors[column])
+        return MixedColumns.sparse(x.T)
 
-def _check_values(x: Array, regressors: Sequence[Regressor]) -> None:
-    if x.size and not -_LARGEST_VALUE < x.min() <= x.max() < _LARGEST_VALUE:
-        bad = ~(np.abs(x) < _LARGEST_VALUE)
-        index = int(bad.any(axis=1).argmax())
+    def encode(self, table: Table, regressors: Sequence[Regressor]) -> Array:
+        """Return X transposed, (p, n), with every column in full."""
+        if not len(table):
+            return np.empty((len(regressors), 0))
+        return self.dense_columns(self.values(table, regressors), regressors, len(table))
+
+
+def _position(column: SparseColumn, part: Part) -> int:
+    return part.column if column.position is None else column.position
+
+
+def _contrast(coding: Coding, n_levels: int) -> sparse.csr_array:
+    """Return a factor's contrasts, (columns, levels)."""
+    if coding.contrasts is not None:
+        return sparse.csr_array(coding.contrasts.T)
+    return sparse.eye_array(n_levels, format="csr")[coding.level(np.arange(len(coding.suffixes)))]
+
+
+def _check_values(values: Array, regressor: Regressor) -> None:
+    # A sum of squares is the quickest scan, and if it is small then so is every value.
+    if not values @ values < _LARGEST_VALUE**2 and (bad := ~(abs(values) < _LARGEST_VALUE)).any():
         raise ValueError(
-            f"The term {':'.join(regressors[index].term)} is infinite, or too large to square, "
-            f"at {bad[index].sum():,} rows (a log of 0? a division by 0?). Change the term, "
+            f"The term {':'.join(regressor.term)} is infinite, or too large to square, "
+            f"at {bad.sum():,} rows (a log of 0? a division by 0?). Change the term, "
             "or filter those rows out."
         )
 
@@ -183,7 +229,7 @@ class _IndexedTerm(NamedTuple):
         for part in self.first.parts:
             if (factor := encoder.factors[part.factor]).width:
                 numbers.append(part)
-            elif len(table):
+            else:
                 cells = cells * len(factor.levels) + factor.values(table)
         values = np.ones(len(table))
         if numbers:
@@ -193,21 +239,48 @@ class _IndexedTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """How some regressors are stored. `order` takes the dense, then the others, back to theirs."""
+    """How some regressors are stored. The `others` are dense, unless their data are sparse."""
 
     encoder: Encoder
-    dense: Sequence[Regressor]
-    indexed: Sequence[_IndexedTerm] = ()
-    order: Array | None = None
+    regressors: Sequence[Regressor]
+    others: list[int]
+    indexed: Sequence[tuple[list[int], _IndexedTerm]]
 
     @property
     def n_stored(self) -> int:
         """About how many numbers are stored for each row."""
-        return len(self.dense) + 2 * len(self.indexed)
+        return len(self.others) + 2 * len(self.indexed)
+
+    def _by_matrix(self, values: Mapping[str, Values]) -> list[dict[int, Regressor]]:
+        """Group the regressors that have a sparse part by its matrix, and put that part first."""
+        matrices = {c: id(v.matrix) for c, v in values.items() if isinstance(v, SparseColumn)}
+        groups: dict[int, dict[int, Regressor]] = defaultdict(dict)
+        for position in self.others if matrices else ():
+            regressor = self.regressors[position]
+            parts = sorted(regressor.parts, key=lambda part: part.factor not in matrices)
+            if parts[0].factor in matrices:
+                groups[matrices[parts[0].factor]][position] = regressor._replace(parts=tuple(parts))
+        return list(groups.values())
 
     def encode(self, table: Table) -> Columns:
         """Return X transposed, (p, n)."""
-        x = self.encoder.encode(table, self.dense)
-        if self.order is None:
+        encoder, regressors = self.encoder, self.regressors
+        if not len(table):
+            return encoder.encode(table, regressors)
+        values = encoder.values(table, (regressors[i] for i in self.others))
+        groups = self._by_matrix(values)
+        taken = {position for group in groups for position in group}
+        dense = [position for position in self.others if position not in taken]
+        x = encoder.dense_columns(values, [regressors[i] for i in dense], len(table))
+        if len(dense) == len(regressors):
             return x
-        return stack([x, *(term.encode(self.encoder, table) for term in self.indexed)])[self.order]
+        blocks = [
+            (dense, x),
+            *(
+                (list(group), encoder.sparse_columns(values, list(group.values())))
+                for group in groups
+            ),
+            *((positions, term.encode(encoder, table)) for positions, term in self.indexed),
+        ]
+        order = np.argsort([position for positions, _ in blocks for position in positions])
+        return stack([block for _, block in blocks])[order]

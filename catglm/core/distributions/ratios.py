@@ -9,12 +9,13 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Cdf, CdfTerms
-from catglm.core.distributions.row_information import RowInformation, ones_above
+from catglm.core.distributions.row_information import RowInformation, sums_after, sums_before
 from catglm.core.rows import Rows
 from catglm.messages import check_choice
 
 # Cumulative curves that cross by less than this, relative to eta, only touch.
 _ROUNDING = 1e-7
+_VAST = 1e4
 
 
 class RowTerms(NamedTuple):
@@ -52,10 +53,6 @@ class Ratio(ABC):
         """Return the expected information about eta (q, n)."""
 
     @abstractmethod
-    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
-        """Return pi (J, n) and its derivative in eta (J, q, n)."""
-
-    @abstractmethod
     def n_rivals(self, n_equations: int) -> int:
         """Count the ways to miss a response."""
 
@@ -82,61 +79,61 @@ class _Softmax(Ratio):
     concave = False
 
     @abstractmethod
-    def _members(self, n_equations: int) -> Array:
-        """Return (J, q): 1 where equation j's log odds count towards a category."""
+    def _members(self, categories: Array | int, n_equations: int) -> Array:
+        """Return (q, n): true where an equation's log odds count towards a row's category."""
+
+    @abstractmethod
+    def _utility(self, log_odds: Array) -> Array:
+        """Sum the log odds that count towards each category, into a new array (J, n)."""
+
+    @abstractmethod
+    def _inside(self, probabilities: Array) -> Array:
+        """Return the probability of the categories that each equation counts towards, (q, n)."""
+
+    @abstractmethod
+    def _outside(self, probabilities: Array) -> Array:
+        """Return 1 less `_inside`, without cancellation."""
 
     @abstractmethod
     def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
         """Return the covariance of the membership indicators, scaled by `slope` on both sides."""
 
-    def _utility(self, log_odds: Array) -> Array:
-        return self._members(len(log_odds)) @ log_odds
-
-    def _residual(self, own: Array, probabilities: Array, slope: Array | None) -> Array:
-        """Differentiate the log probability of the category with memberships `own`."""
-        members = self._members(len(probabilities) - 1).T
-        if slope is None:
-            return own - members @ probabilities
-        # The slope can be vast, so 1 - P is summed and not subtracted.
-        return own * ((1 - members) @ probabilities) - (1 - own) * (members @ probabilities)
-
-    def _log_softmax(self, log_odds: Array, rows: Rows) -> Array:
+    def _softmax(self, log_odds: Array, rows: Rows) -> tuple[Array, Array, Array]:
+        """Return pi (J, n), and log pi as a difference: utilities (J, n) less a total (n,)."""
         utility = self._utility(log_odds)
         if rows.available is not None:
-            utility[~rows.available] = -np.inf
+            np.copyto(utility, -np.inf, where=~rows.available)
         utility -= utility.max(axis=0)
-        utility -= np.log(np.exp(utility).sum(axis=0))
-        return utility
+        probabilities = np.exp(utility)
+        total = probabilities.sum(axis=0)
+        probabilities *= 1 / total
+        return probabilities, utility, np.log(total)
 
     def log_probabilities(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
-        return self._log_softmax(cdf.log_odds(eta)[0], rows)
+        _, utility, total = self._softmax(cdf.log_odds(eta)[0], rows)
+        return utility - total
 
     def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
         log_odds, slope, bend = cdf.log_odds(eta)
-        log_probabilities = self._log_softmax(log_odds, rows)
-        probabilities = np.exp(log_probabilities)
-        residual = self._residual(
-            self._members(len(eta)).T.take(rows.y, axis=1), probabilities, slope
-        )
+        probabilities, utility, total = self._softmax(log_odds, rows)
+        own, inside = self._members(rows.y, len(eta)), self._inside(probabilities)
+        # The slope can be vast, so with one, 1 - P is summed and not subtracted.
+        if slope is None:
+            residual = own - inside
+        else:
+            residual = own * self._outside(probabilities) - ~own * inside
         information = self._information(probabilities, slope) if curvature else None
         if information is not None and bend is not None:
             information.diagonal[...] -= residual * bend
         return RowTerms(
-            log_probabilities.take(rows.y * len(rows) + np.arange(len(rows))),
+            utility.take(rows.y * len(rows) + np.arange(len(rows))) - total,
             residual if slope is None else residual * slope,
             information,
         )
 
     def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
         log_odds, slope, _ = cdf.log_odds(eta)
-        return self._information(np.exp(self._log_softmax(log_odds, rows)), slope)
-
-    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
-        log_odds, slope, _ = cdf.log_odds(eta)
-        probabilities = np.exp(self._log_softmax(log_odds, rows))
-        derivative = self._residual(self._members(len(eta))[:, :, None], probabilities, slope)
-        derivative *= probabilities[:, None]
-        return probabilities, derivative if slope is None else derivative * slope
+        return self._information(self._softmax(log_odds, rows)[0], slope)
 
     def n_rivals(self, n_equations: int) -> int:
         return n_equations + 1
@@ -148,8 +145,8 @@ class _Softmax(Ratio):
         return np.where(possible, self.log_probabilities(cdf, eta, rows), np.nan)
 
     def margin(self, rival: int, y: Array, n_equations: int) -> Array:
-        members = self._members(n_equations)
-        return (members[y] - members[rival]).T
+        own, other = (self._members(category, n_equations) for category in (y, rival))
+        return np.subtract(own, other, dtype=float)
 
     def margin_squares(self, chosen: Array, y: Array) -> RowInformation:
         tied = chosen | (_counting(len(chosen)) == y)
@@ -165,16 +162,25 @@ class Reference(_Softmax):
     def values(self, probabilities: Array) -> Array:
         return probabilities[:-1] / (probabilities[:-1] + probabilities[-1])
 
-    def _members(self, n_equations: int) -> Array:
-        return np.eye(n_equations + 1, n_equations)
+    def _members(self, categories: Array | int, n_equations: int) -> Array:
+        return _counting(n_equations) == categories
+
+    def _utility(self, log_odds: Array) -> Array:
+        return np.concatenate([log_odds, np.zeros_like(log_odds[:1])])
+
+    def _inside(self, probabilities: Array) -> Array:
+        return probabilities[:-1]
+
+    def _outside(self, probabilities: Array) -> Array:
+        return (sums_before(probabilities) + sums_after(probabilities))[:-1]
 
     def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
         own = probabilities[:-1]
         if slope is None:
             return RowInformation(own * (1 - own), None, own, own, -1.0)
         scaled = own * slope
-        others = (1 - self._members(len(own))).T @ probabilities
-        return RowInformation(scaled * others * slope, None, scaled, scaled, -1.0)
+        diagonal = scaled * self._outside(probabilities) * slope
+        return RowInformation(diagonal, None, scaled, scaled, -1.0)
 
 
 class Adjacent(_Softmax):
@@ -185,12 +191,18 @@ class Adjacent(_Softmax):
     def values(self, probabilities: Array) -> Array:
         return probabilities[:-1] / (probabilities[:-1] + probabilities[1:])
 
-    def _members(self, n_equations: int) -> Array:
-        return ones_above(n_equations + 1, 0)[:, :-1]
+    def _members(self, categories: Array | int, n_equations: int) -> Array:
+        return _counting(n_equations) >= categories
+
+    def _inside(self, probabilities: Array) -> Array:
+        return sums_before(probabilities)[1:]
+
+    def _outside(self, probabilities: Array) -> Array:
+        return sums_after(probabilities)[:-1]
 
     def _utility(self, log_odds: Array) -> Array:
-        if not np.abs(log_odds).max(initial=0.0) > 1e4:
-            return super()._utility(log_odds)
+        if not max(log_odds.max(initial=0.0), -log_odds.min(initial=0.0)) > _VAST:
+            return sums_after(np.concatenate([np.zeros_like(log_odds[:1]), log_odds]))
         # One vast term would swamp the others in a running sum, so measure each category from
         # the best one on its left, and from the best on its right.
         left, right = np.zeros((2, len(log_odds) + 1, log_odds.shape[1]))
@@ -200,8 +212,7 @@ class Adjacent(_Softmax):
         return -np.maximum(left, right)
 
     def _information(self, probabilities: Array, slope: Array | None) -> RowInformation:
-        members = self._members(len(probabilities) - 1).T
-        below, above = members @ probabilities, (1 - members) @ probabilities
+        below, above = self._inside(probabilities), self._outside(probabilities)
         if slope is not None:
             below *= slope
             above *= slope
@@ -248,13 +259,6 @@ class Sequential(Ratio):
         terms = cdf.terms(eta)
         below, above = terms.hazards()
         return RowInformation(np.exp(self._log_reach(terms)[:-1]) * below * above)
-
-    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
-        terms = cdf.terms(eta)
-        probabilities = np.exp(self._log_stop(terms))
-        (below, above) = terms.hazards()
-        side = self._side(np.arange(len(eta)), _counting(len(eta) + 1))[:, :, None]
-        return probabilities, side * np.where(side > 0, below, above) * probabilities[:, None]
 
     def n_rivals(self, n_equations: int) -> int:
         return n_equations
@@ -327,13 +331,6 @@ class Cumulative(Ratio):
         pdf, band = np.exp(log_pdf), np.zeros_like(eta)
         band[:-1] = -above[:-1] * pdf[1:]
         return RowInformation(pdf * (above + below), band)
-
-    def jacobian(self, cdf: Cdf, eta: Array, rows: Rows) -> tuple[Array, Array]:
-        terms, cuts = cdf.terms(eta), np.arange(len(eta))
-        derivative = np.zeros((len(eta) + 1, *eta.shape))
-        pdf = np.exp(terms.log_pdf)
-        derivative[cuts, cuts], derivative[cuts + 1, cuts] = pdf, -pdf
-        return np.exp(self._log_cells(terms, eta)), derivative
 
     def n_rivals(self, n_equations: int) -> int:
         return 2

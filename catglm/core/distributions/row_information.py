@@ -9,11 +9,30 @@ import numpy as np
 
 from catglm.core import Array
 
+# Up to this many equations, a product with a triangle of ones is far faster than cumsum.
+_FEW_EQUATIONS = 64
+
 
 @lru_cache(maxsize=32)
 def ones_above(size: int, offset: int) -> Array:
-    """Return a matrix whose product sums along equations, far faster than cumsum on that axis."""
+    """Return a matrix with ones from the diagonal `offset` upwards."""
     return np.triu(np.ones((size, size)), offset)
+
+
+def sums_before(values: Array) -> Array:
+    """Sum, for each equation of (..., equations, n), the values of those that come before it."""
+    if values.shape[-2] <= _FEW_EQUATIONS:
+        return ones_above(values.shape[-2], 1).T @ values
+    sums = np.zeros(values.shape)
+    np.cumsum(values[..., :-1, :], axis=-2, out=sums[..., 1:, :])
+    return sums
+
+
+def sums_after(values: Array) -> Array:
+    """Sum, for each equation of (..., equations, n), the values of those that come after it."""
+    if values.shape[-2] <= _FEW_EQUATIONS:
+        return ones_above(values.shape[-2], 1) @ values
+    return sums_before(values[..., ::-1, :])[..., ::-1, :]
 
 
 class RowInformation(NamedTuple):
@@ -37,7 +56,9 @@ class RowInformation(NamedTuple):
             product[..., :-1, :] += self.band[:-1] * (vectors if same else vectors[..., 1:, :])
             product[..., 1:, :] += self.band[:-1] * (vectors if same else vectors[..., :-1, :])
         if self.left is not None and self.right is not None:
-            later = self.sign * ones_above(len(self.diagonal), 1)
-            product += self.left * (later @ (self.right * vectors))
-            product += self.right * (later.T @ (self.left * vectors))
+            right = self.right * vectors
+            left = right if self.left is self.right else self.left * vectors
+            outer = sums_after(right) * self.left
+            outer += sums_before(left) * self.right
+            product = product + outer if self.sign > 0 else product - outer
         return product

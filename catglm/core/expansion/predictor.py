@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.expansion.pieces import Local, Piece, Shared
+from catglm.core.predictor.columns import Columns, MixedColumns
 from catglm.core.predictor.design import Design
 from catglm.core.predictor.eta import Predictor
 
 ONES = np.ones((1, 1))
+
+
+def _by_storage(columns: Columns) -> list[tuple[Array | sparse.sparray, Array | slice]]:
+    """Part the dense columns from the others, and say where each lot stands."""
+    if not isinstance(columns, MixedColumns):
+        return [(columns, slice(None))] if len(columns) else []
+    lots = (columns.dense, sparse.csr_array(columns.coded(columns.entries)))
+    return [(lot, places) for lot, places in zip(lots, columns.positions) if len(places)]
 
 
 def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
@@ -19,22 +29,24 @@ def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
     where = predictor.split(np.arange(predictor.size))
     pieces: list[Piece] = []
 
-    def local(at: Array, columns: Array, positions: Array) -> None:
-        piece = Local(at, ones[at], columns, positions)
-        pieces.extend([piece] if len(at) > 1 else piece.split())
+    def local(at: Array, columns: Columns, positions: Array) -> None:
+        for lot, places in _by_storage(columns):
+            piece = Local(at, ones[at], lot, positions[:, places])
+            pieces.extend([piece] if len(at) > 1 else piece.split())
 
-    n_plain = 1 + predictor.n_local
+    n_plain = predictor.has("intercept") + predictor.counts["local"]
     if predictor.constraint is None:
-        local(at, design.local[:n_plain], np.vstack([where.intercepts, where.local]).T)
+        if n_plain:
+            local(at, design.local[:n_plain], np.vstack([where.intercepts, where.local]).T)
     else:
-        first = design.local[:1]
+        first = design.shrink[None]
         for position, shape in enumerate(predictor.constraint.T):
             pieces.append(
                 Shared(at[shape != 0], shape[shape != 0, None], first, at[position, None])
             )
-        if predictor.n_local:
+        if predictor.has("local"):
             local(at, design.local[1:n_plain], where.local.T)
-    if predictor.n_stereotype:
+    if predictor.has("stereotype"):
         local(at[1:], design.local[n_plain:], where.phi[:, None])
     if design.attributes is not None:
         pieces += [
@@ -44,5 +56,8 @@ def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
     shared = [p for p in (where.global_, where.stereotype, where.scale, where.shape) if len(p)]
     for part, positions in zip(design.shared, shared):
         direction = ones if part.direction is None else ones * part.direction
-        pieces.append(Shared(at, direction, part.columns, positions))
+        pieces += [
+            Shared(at, direction, lot, positions[places])
+            for lot, places in _by_storage(part.columns)
+        ]
     return pieces

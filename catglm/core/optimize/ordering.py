@@ -28,7 +28,7 @@ def _narrowest(likelihood: Likelihood, params: Array, rows: Rows) -> tuple[Array
     eta, _ = likelihood.eta(params, replace(rows, offset=None))
     gaps = eta[1:] - eta[:-1]
     where = gaps.argmin(axis=1)
-    return gaps[np.arange(len(gaps)), where], rows.x[:, where]
+    return gaps[np.arange(len(gaps)), where], np.asarray(rows.x[:, where])
 
 
 def _narrower(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -42,7 +42,9 @@ def gap_gradients(
     rows = Rows(x, gaps + 1, likelihood.predictor.n_equations)
     eta, design, predictor = *likelihood.eta(params, rows, paired=True), likelihood.predictor
     gradients = design.pull_rows(np.outer([-1.0, 1.0], np.ones(len(gaps))))
-    gradients = predictor.collect(np.pad(gradients, ((0, predictor.n_shape), (0, 0))), axis=0).T
+    gradients = predictor.collect(
+        np.pad(gradients, ((0, int(predictor.has("shape"))), (0, 0))), axis=0
+    ).T
     predictor.split(gradients).scale[...] = 0.0
     return eta[1] - eta[0], gradients
 
@@ -99,7 +101,7 @@ class Ordering:
 
     def __post_init__(self) -> None:
         self.binding = np.empty((0, self.likelihood.predictor.size))
-        self._x = np.empty((self.likelihood.predictor.columns[-1].stop, 0))
+        self._x = np.empty((self.likelihood.predictor.n_columns, 0))
         self._gaps = np.empty(0, np.intp)
         self._active = np.empty(0, bool)
         self._allowed, self._gain = np.empty(0), 1.0

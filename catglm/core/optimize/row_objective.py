@@ -57,20 +57,18 @@ class RowObjective(Objective):
     def null_start(self) -> Array:
         """Return the intercept-only fit, which is exact without offsets or specification."""
         predictor = self.likelihood.predictor
-        params = np.zeros(self.likelihood.predictor.size)
+        if not self._has_intercepts:
+            return np.zeros(predictor.size)
         shares = np.clip(
             self.likelihood.ratio.values(self.counts / self.counts.sum()), 1e-15, 1 - 1e-15
         )
-        intercepts = self.likelihood.cdf_at(params).quantile(shares)
+        intercepts = self.likelihood.cdf_at(np.zeros(predictor.size)).quantile(shares)
         if (offset := self.source.thinned(200).offset) is not None:
             intercepts -= predictor.sign * np.median(offset)
-        start = predictor.split(params)
-        start.intercepts[:] = predictor.structured(intercepts)
-        start.phi[:] = 1.0
-        return params
+        return predictor.start(intercepts)
 
     def starts(self, settings: Settings) -> list[Array]:
-        if self.likelihood.predictor.n_stereotype:
+        if self.likelihood.predictor.has("stereotype"):
             return stereotype_starts(self, settings)
         return [self.null_start()]
 
@@ -95,16 +93,20 @@ class RowObjective(Objective):
 
     @property
     def multimodal(self) -> bool:
-        return not self.likelihood.cdf.log_concave or self.likelihood.predictor.n_stereotype > 0
+        return not self.likelihood.cdf.log_concave or self.likelihood.predictor.has("stereotype")
 
     @property
     def floor(self) -> float:
-        return marginal_loglike(self.counts)
+        return marginal_loglike(self.counts) if self._has_intercepts else -np.inf
+
+    @property
+    def _has_intercepts(self) -> bool:
+        return self.likelihood.predictor.has("intercept")
 
     @property
     def _has_slopes(self) -> bool:
         predictor = self.likelihood.predictor
-        return bool(predictor.columns[-1].stop or predictor.n_attributes)
+        return predictor.n_columns > 0 or predictor.has("attribute")
 
     def leads(self, best: Array) -> Iterator[Array]:
         return without_outliers(self, best) if self._has_slopes else iter(())
@@ -121,26 +123,28 @@ class RowObjective(Objective):
 
     def pilot(self, size: int) -> RowObjective | None:
         pilot = self._sampled(size, self.source.thinned)
-        if pilot is None:
-            return None
+        if pilot is None or not self._has_intercepts:
+            return pilot
         seen = np.bincount(pilot.source.thinned(pilot.n_rows).y, minlength=len(self.counts))
         return pilot if seen.min() >= 2 else None
 
     def sketch(self) -> RowObjective | None:
         if not self._has_slopes:
             return None
+        if not self._has_intercepts:
+            return self.pilot(TYPICAL_ROWS)  # Its blocks may differ in their equations.
         sketch = self._sampled(TYPICAL_ROWS, partial(telling_sample, self.source))
         return sketch if sketch is not None and sketch.counts.all() else None
 
     def is_spurious(self, params: Array) -> bool:
-        if not self.likelihood.predictor.n_scale:
+        if not self.likelihood.predictor.has("scale"):
             return False
         design = self.likelihood.eta(params, self.source.thinned(TYPICAL_ROWS))[1]
-        return bool(np.ptp(np.log(design.local[0])) > WIDEST_LOG_SCALE)
+        return bool(np.ptp(np.log(design.shrink)) > WIDEST_LOG_SCALE)
 
     @property
     def curved_ridges(self) -> bool:
-        return self.likelihood.predictor.n_scale > 0
+        return self.likelihood.predictor.has("scale")
 
     def separation(self, params: Array) -> Array | None:
         if not self.likelihood.predictor.linear:
@@ -149,10 +153,7 @@ class RowObjective(Objective):
 
     def with_shape_fixed(self, cdf: Cdf) -> RowObjective:
         """Return the objective with this cdf, and without any parameter for its shape."""
-        predictor = replace(self.likelihood.predictor, n_shape=0)
-        basis = self.likelihood.basis
-        basis = basis and replace(basis, predictor=predictor)
-        return replace(self, likelihood=Likelihood(self.likelihood.ratio, cdf, predictor, basis))
+        return replace(self, likelihood=self.likelihood.with_cdf(cdf))
 
     def limit(self, params: Array) -> RowObjective | None:
         at_limit = isinstance(self.likelihood.cdf, StudentFamily) and params[-1] >= NORMAL_LIMIT

@@ -30,18 +30,21 @@ SUBSET_FIT = Settings(maxiter=5, tol=0.5)
 def stereotype_starts(objective: RowObjective, settings: Settings) -> list[Array]:
     """Start from rank-one approximations to a rough fit with local slopes."""
     predictor = objective.likelihood.predictor
-    free = replace(predictor, n_local=predictor.n_local + predictor.n_stereotype, n_stereotype=0)
+    n_local = predictor.counts["local"]
+    free = predictor.with_columns(
+        {"local": n_local + predictor.counts["stereotype"], "stereotype": 0}
+    )
     relaxed = replace(objective, likelihood=replace(objective.likelihood, predictor=free))
     rough = free.split(
         maximize(relaxed, relaxed.null_start(), replace(settings, maxiter=3)).point.params
     )
-    slopes = rough.local[predictor.n_local :]
+    slopes = rough.local[n_local:]
     patterns = [*np.linalg.svd(slopes, full_matrices=False)[2][:2], np.ones(predictor.n_equations)]
     starts = []
     for pattern in patterns:
         phi = pattern / math.copysign(max(abs(pattern[0]), 1e-3), pattern[0])
         coefficients = rough._replace(
-            local=rough.local[: predictor.n_local],
+            local=rough.local[:n_local],
             stereotype=slopes @ phi / (phi @ phi),
             phi=phi[1:],
         )
@@ -69,8 +72,8 @@ def random_starts(objective: RowObjective, best: Array) -> Iterator[Array]:
     null, predictor = objective.null_start(), objective.likelihood.predictor
     rows = objective.source.thinned(objective.n_rows)
     fit_to = partial(_fit_to, objective, rows)
-    central = np.argsort(distances(rows).max(axis=0))
-    base = best if predictor.n_stereotype else null
+    central = np.argsort(distances(rows).max(axis=0, initial=0.0))
+    base = best if predictor.has("stereotype") else null
     yield 3 * best if predictor.linear else (best + null) / 2
     for attempt in range(RANDOM_RESTARTS):
         if attempt % 3 == 1 and predictor.linear:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from catglm.core import Array
+from catglm.core.predictor.columns import dense_part
 from catglm.core.rows import Rows, RowSource
 
 # About this many rows are kept from the far end of each column, and of each category.
@@ -15,36 +17,57 @@ PER_TAIL = 50
 TYPICAL_ROWS = 1500
 # Distances from a column's median are binned by powers of two, within this many of its spread.
 OCTAVES = 24
+# Up to this many columns, rows that are far out only in a difference of columns are found too.
+MOST_MIXED = 30
 # Rows are outliers if this few of a column's moving rows hold this much of its sum of squares.
 MOST_OUTLIERS, DOMINANT = 0.2, 0.5
 
 
 def _columns(rows: Rows) -> Array:
-    """Return every column that a coefficient multiplies, (p, n)."""
+    """Return every dense column that a coefficient multiplies, (p, n)."""
     if rows.attributes is None:
-        return rows.x
-    return np.concatenate([rows.x, np.abs(rows.attributes).max(axis=1)])
+        return dense_part(rows.x)
+    return np.concatenate([dense_part(rows.x), np.abs(rows.attributes).max(axis=1)])
 
 
-def _octaves(center: Array, spread: Array, rows: Rows) -> Array:
-    """Bin each value's distance from its column's center, numbering bins across columns."""
-    distance = np.abs(_columns(rows) - center) / spread
-    bins = np.frexp(distance + 2.0**-OCTAVES)[1]
-    np.minimum(bins, OCTAVES, out=bins)
-    bins += (OCTAVES + (2 * OCTAVES + 1) * np.arange(len(center), dtype=bins.dtype))[:, None]
-    return bins
+class _Ruler(NamedTuple):
+    """How far out rows lie: in each column, and in what the other columns leave of each."""
+
+    mixing: Array | None
+    center: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> _Ruler:
+        x, mixing = _columns(rows), None
+        if 2 <= len(x) <= MOST_MIXED:
+            size = x.std(axis=1) + (np.ptp(x, axis=1) == 0)
+            precision = np.linalg.pinv(np.cov(x / size[:, None]), hermitian=True) / size
+            mixing = np.concatenate([np.eye(len(x)), precision])
+            x = mixing @ x
+        center = np.median(x, axis=1, keepdims=True)
+        spread = np.abs(x - center).mean(axis=1, keepdims=True)
+        return cls(mixing, center, spread + (spread == 0))
+
+    def octaves(self, rows: Rows) -> Array:
+        """Bin each distance from a center, numbering the bins across columns."""
+        x = _columns(rows) if self.mixing is None else self.mixing @ _columns(rows)
+        bins = np.frexp(np.abs(x - self.center) / self.spread + 2.0**-OCTAVES)[1]
+        np.minimum(bins, OCTAVES, out=bins)
+        bins += (OCTAVES + (2 * OCTAVES + 1) * np.arange(len(x), dtype=bins.dtype))[:, None]
+        return bins
 
 
-def _census(center: Array, spread: Array, rows: Rows) -> tuple[Array, Array]:
-    size = len(center) * (2 * OCTAVES + 1)
+def _census(ruler: _Ruler, rows: Rows) -> tuple[Array, Array]:
+    size = len(ruler.center) * (2 * OCTAVES + 1)
     return (
-        np.bincount(_octaves(center, spread, rows).ravel(), minlength=size),
+        np.bincount(ruler.octaves(rows).ravel(), minlength=size),
         np.bincount(rows.y, minlength=rows.n_equations + 1),
     )
 
 
-def _draw(center: Array, spread: Array, by_bin: Array, by_category: Array, rows: Rows) -> Rows:
-    chance = by_bin.take(_octaves(center, spread, rows)).max(axis=0)
+def _draw(ruler: _Ruler, by_bin: Array, by_category: Array, rows: Rows) -> Rows:
+    chance = by_bin.take(ruler.octaves(rows)).max(axis=0, initial=0.0)
     chance = np.maximum(chance, by_category.take(rows.y))
     if rows.weights is not None:
         # A heavy row counts for as much as many light ones.
@@ -60,16 +83,15 @@ def telling_sample(source: RowSource, n_typical: int) -> Rows:
     A row's chance is inversely proportional to the number of rows that lie as far out as it does
     in its most unusual column. So outliers and rare levels are all there, at every scale.
     """
-    x = _columns(source.thinned(TYPICAL_ROWS))
-    center = np.median(x, axis=1, keepdims=True)
-    spread = np.abs(x - center).mean(axis=1, keepdims=True)
-    spread[spread == 0] = 1.0
-    bins, categories = source.total(partial(_census, center, spread), 2 * len(x))
-    as_far_out = bins.reshape(len(x), -1)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel()
-    by_bin = np.maximum(PER_TAIL / np.maximum(as_far_out, 1), n_typical / len(source))
+    ruler = _Ruler.of(source.thinned(TYPICAL_ROWS))
+    width = len(ruler.center)
+    bins, categories = source.total(partial(_census, ruler), 2 * width)
+    as_far_out = bins.reshape(width, 2 * OCTAVES + 1)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel()
+    by_bin = PER_TAIL / np.maximum(as_far_out, 1)
     by_category = min(PER_TAIL, n_typical / len(categories)) / np.maximum(categories, 1)
-    draw = partial(_draw, center, spread, by_bin, by_category)
-    return source.total(draw, 2 * len(x), lambda a, b: Rows.concatenate([a, b]))
+    by_category = np.maximum(by_category, n_typical / len(source))
+    draw = partial(_draw, ruler, by_bin, by_category)
+    return source.total(draw, 2 * width, lambda a, b: Rows.concatenate([a, b]))
 
 
 def distances(rows: Rows) -> Array:

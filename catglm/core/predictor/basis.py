@@ -39,6 +39,8 @@ _SINGLE_TOLERANCE = 3e-7
 # Columns that are not dense are judged by their Gram matrix, so this bounds a squared remainder.
 _GRAM_TOLERANCE = 1e-11
 _COMPLEX_STEP = 1e-100
+# A column that hardly varies has this share of its value as its size.
+_CONSTANT_SHARE = 1e-3
 _SAMPLE_ROWS = 500
 _WIDEST = 256
 
@@ -131,22 +133,46 @@ class ColumnSummary:
         """Number those of `columns` that are dense, counting dense columns only."""
         return np.arange(*np.searchsorted(self.dense, columns.indices(self.n_columns)[:2]))
 
-    def independent(self, columns: slice) -> list[int]:
-        """List those of `columns` that the intercept and the earlier ones do not determine."""
-        positions = np.arange(self.n_columns)[columns]
+    def relations(self, columns: slice) -> dict[int, Array]:
+        """Find those of `columns` that the intercept and the earlier ones determine.
+
+        Each comes with weights on [1, x] whose sum is 0 on every row, in units of its own size.
+        """
         if self.triangle is None or self.rounding is None:
-            return positions.tolist()
+            return {}
         own = self._dense_among(columns)
         centered = self.triangle[1:, 1 + own]
         tolerances = _SPREAD_TOLERANCE * np.hypot.reduce(centered, axis=0) + self.rounding[own]
         kept = own[independent_columns(centered, tolerances)]
-        if len(own) == len(positions):
-            return self.dense[kept].tolist()
-        positions = np.union1d(np.setdiff1d(positions, self.dense), self.dense[kept])
-        return np.delete(positions, self._dependent(positions, kept)).tolist()
+        found = self._dense_relations(kept, np.setdiff1d(own, kept)) if len(kept) < len(own) else {}
+        positions = np.arange(self.n_columns)[columns]
+        if len(own) < len(positions):
+            positions = np.union1d(np.setdiff1d(positions, self.dense), self.dense[kept])
+            found |= self._mixed_relations(positions, kept)
+        return found
 
-    def _dependent(self, positions: Array, dense: Array) -> list[int]:
-        """Find the dependent ones among mixed columns, of which the `dense` are independent."""
+    def _uncentered(self, weights: Array, positions: Array) -> Array:
+        """Restate weights on [1, some centered columns] as weights on [1, x]."""
+        relation = np.zeros(1 + self.n_columns)
+        relation[np.append(0, 1 + positions)] = weights
+        relation[0] -= relation[1 + self.dense] @ self.center
+        return relation
+
+    def _dense_relations(self, kept: Array, aliased: Array) -> dict[int, Array]:
+        assert self.triangle is not None and self.center is not None
+        basis, upper = np.linalg.qr(self.triangle[:, np.append(0, 1 + kept)])
+        targets = self.triangle[:, 1 + aliased]
+        slopes = linalg.solve_triangular(upper, basis.T @ targets).T
+        sizes = np.hypot(np.hypot.reduce(targets, axis=0), _CONSTANT_SHARE * self.center[aliased])
+        return {
+            int(self.dense[column]): self._uncentered(
+                np.append(-own, 1.0) / (size or 1.0), self.dense[np.append(kept, column)]
+            )
+            for column, own, size in zip(aliased, slopes, sizes)
+        }
+
+    def _mixed_relations(self, positions: Array, dense: Array) -> dict[int, Array]:
+        """Find the relations among mixed columns, of which the `dense` are independent."""
         assert self.triangle is not None and self.center is not None and self.sizes is not None
         is_dense = np.append(True, np.isin(positions, self.dense))
         triangle = self.triangle[:, np.append(0, 1 + dense)]
@@ -162,8 +188,13 @@ class ColumnSummary:
         total = SparseInformation(self.source.total(gram, min(len(dense), _WIDEST)))
         relations = total.null_space(_GRAM_TOLERANCE).toarray().T
         # Undo the whitening, which mixes columns, but leave each of unit size.
-        relations[:, is_dense] = relations[:, is_dense] @ whiten * np.hypot.reduce(triangle, axis=0)
-        return [column - 1 for column in last_dependent(relations)]
+        sizes = np.append(1.0, self.sizes[positions])
+        sizes[is_dense] = np.hypot.reduce(triangle, axis=0)
+        relations[:, is_dense] = relations[:, is_dense] @ whiten * sizes[is_dense]
+        return {
+            int(positions[column - 1]): self._uncentered(relation / sizes, positions)
+            for column, relation in last_dependent(relations, first=1).items()
+        }
 
     def basis(self, predictor: Predictor, has_offset: bool) -> Basis | None:
         """Center and whiten the dense columns as far as the model allows, and scale the others."""

@@ -15,7 +15,6 @@ from catglm.core.predictor.columns import (
     Matrix,
     MixedColumns,
     cross,
-    dense_part,
     densified,
     placed,
     products,
@@ -104,6 +103,8 @@ class InformationParts(NamedTuple):
     def dense_matrix(self) -> Array:
         """Join dense pieces."""
         size, m = self.diagonal.shape
+        if not size:
+            return _mirrored(self.corner)
         q = size // m
         equation = np.arange(q)
         if self.outer is None:
@@ -124,7 +125,7 @@ class InformationParts(NamedTuple):
     def sparse_matrix(self) -> Matrix:
         """Join pieces of which some are sparse."""
         size, m = self.diagonal.shape
-        q, total = size // m, size + self.corner.shape[0]
+        q, total = size // max(m, 1) or 1, size + self.corner.shape[0]
         diagonal, border, corner = map(sparse.coo_array, (self.diagonal, self.border, self.corner))
         # Each entry off the diagonal is listed once and those on it are halved, before mirroring.
         entries = [
@@ -153,7 +154,7 @@ class Design:
     Attributes
     ----------
     local : Columns (m, n)
-        Columns with a coefficient in each equation. The first is the intercept's.
+        Columns with a coefficient in each equation. The first is the intercepts', if there are any.
     pairs : ndarray (2, n), optional
         If given, each row has two equations only: these, counted from 1. The numbers 0 and q + 1
         stand for the infinite ends.
@@ -164,11 +165,12 @@ class Design:
     attributes: Array | None
     shared: list[Shared]
     pairs: Array | None
+    scaled_by: Array | None = None
 
     @property
     def shrink(self) -> Array:
-        """The intercept's column, (n,): one over each row's scale."""
-        return dense_part(self.local)[0]
+        """One over each row's scale, (n,)."""
+        return np.ones(self.local.shape[1]) if self.scaled_by is None else self.scaled_by
 
     def _spread(self, values: Array) -> Array:
         """Lay out values over all q equations."""
@@ -220,7 +222,9 @@ class Design:
     def pull(self, values: Array) -> Array:
         """Return Z'values, summed over rows: (..., equations, n) to (..., coefficients)."""
         batch = values.shape[:-2]
-        parts = [self.by_equation(values, self.local).reshape(*batch, -1)]
+        parts = [
+            self.by_equation(values, self.local).reshape(*batch, len(self.local) * self.n_equations)
+        ]
         if self.attributes is not None:
             flat = self.attributes.reshape(len(self.attributes), -1)
             parts.append(values.reshape(*batch, -1) @ flat.T)
@@ -257,6 +261,8 @@ class Design:
     def _local_pieces(
         self, rows: RowInformation, weights: Array | None
     ) -> tuple[Matrix, Matrix | None, Matrix | None]:
+        if not len(self.local):
+            return np.empty((0, 0)), None, None
         local = self.local if weights is None else self.local * np.sqrt(weights)
         band = None if rows.band is None else self._local_by(rows.band, local, local)
         outer = None

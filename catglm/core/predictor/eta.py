@@ -21,6 +21,7 @@ from catglm.core.predictor.parts import (
     Attributes,
     Coefficients,
     Intercepts,
+    NoIntercepts,
     Part,
     Scores,
     Shape,
@@ -78,17 +79,18 @@ class Predictor:
         thresholds: str = "flexible",
         sign: float = 1.0,
         n_stored: int | None = None,
+        intercepts: bool = True,
     ) -> Predictor:
         """Build from the number of columns with each effect, and which attributes are local."""
         q = n_equations
         special = (
-            Intercepts(q, thresholds=thresholds),
+            Intercepts(q, thresholds=thresholds) if intercepts else NoIntercepts(q),
             Attributes(q, local=tuple(attributes)),
             Scores(q, present=bool(columns.get("stereotype"))),
             Shape(q, present=shape),
         )
-        given = {type(part): part for part in special}
-        parts = (given.get(kind) or kind(q, columns.get(kind.effect, 0)) for kind in PARTS)
+        given = {part.effect: part for part in special}
+        parts = (given.get(kind.effect) or kind(q, columns.get(kind.effect, 0)) for kind in PARTS)
         return cls(tuple(parts), sign, n_stored)
 
     def with_columns(self, columns: Mapping[str, int]) -> Predictor:
@@ -190,24 +192,33 @@ class Predictor:
     def structured(self, intercepts: Array) -> Array:
         """Return the intercept parameters that come closest to these q intercepts."""
         if self.constraint is None:
-            return intercepts
+            return intercepts[..., : self._intercepts.size]
         return intercepts @ np.linalg.pinv(self.constraint).T
 
     def evaluate(self, params: Array, rows: Rows, paired: bool = False) -> tuple[Array, Design]:
         """Return eta and its derivative: for all q equations, or the two beside each row's y."""
         coefficients = self.split(params)
         total = Sum(rows, rows.y + _PAIR if paired else None, self.sign)
-        for effect, part in self._present.items():
-            part.add(total, coefficients, rows.x[self.spans[effect]] if part.n_columns else rows.x)
-        local = stack(total.local)
+        for part in self._adding:
+            x = rows.x[self.spans[part.effect]] if part.n_columns else rows.x
+            part.add(total, coefficients, x)
         return total.eta, Design(
-            self.n_equations, local, total.attributes, total.shared, total.pairs
+            rows.n_equations,
+            stack(total.local),
+            total.attributes,
+            total.shared,
+            total.pairs,
+            total.shrink,
         )
+
+    @cached_property
+    def _adding(self) -> list[Part]:
+        return [self.parts[0], *(part for part in self.parts[1:] if part.design_size)]
 
     @cached_property
     def _order(self) -> Array | None:
         """The design's coefficients in the order of the parameters, or None if they are in it."""
-        if not any(part.by_equation for part in [*self._present.values()][1:]):
+        if not any(part.by_equation for part in self._adding[1:]):
             return None
         in_design = sorted(self.parts, key=lambda part: not part.by_equation)
         runs = _runs({part.effect: part.design_size for part in in_design})

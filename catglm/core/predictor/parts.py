@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -32,7 +33,7 @@ class Coefficients(NamedTuple):
 
     def flat(self) -> Array:
         """Join the parts again."""
-        local = self.local.reshape(*self.scale.shape[:-1], -1)
+        local = self.local.reshape(*self.scale.shape[:-1], math.prod(self.local.shape[-2:]))
         return np.concatenate(self._replace(local=local), axis=-1)
 
     def scores(self) -> Array:
@@ -62,6 +63,7 @@ class Sum:
     local: list[Columns] = field(default_factory=list)
     attributes: Array | None = None
     shared: list[Shared] = field(default_factory=list)
+    shrink: Array | None = None
 
     def signed(self, columns: Columns) -> Columns:
         """Apply the sign of the slopes."""
@@ -158,10 +160,32 @@ class Intercepts(Part):
     def add(self, total: Sum, coefficients: Coefficients, x: Columns) -> None:
         total.eta = total.for_rows(self.values(coefficients.intercepts))
         if total.pairs is None:
-            total.eta = np.repeat(total.eta, len(total.rows), axis=1)
+            total.eta = np.full((total.rows.n_equations, len(total.rows)), total.eta)
         if total.rows.offset is not None:
             total.eta += total.signed(total.rows.offset)
         total.local.append(np.ones((1, len(total.rows))))
+
+
+class NoIntercepts(Intercepts):
+    """For a model of attributes alone, whose blocks of rows may differ in their equations."""
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    @property
+    def design_size(self) -> int:
+        return 0
+
+    def entries(self) -> list[Entry]:
+        return []
+
+    def values(self, free: Array) -> Array:
+        return np.zeros(1)
+
+    def add(self, total: Sum, coefficients: Coefficients, x: Columns) -> None:
+        super().add(total, coefficients, x)
+        total.local[0] = total.local[0][:0]
 
 
 @dataclass(frozen=True)
@@ -270,6 +294,7 @@ class Scale(Part):
     def add(self, total: Sum, coefficients: Coefficients, x: Columns) -> None:
         shrink = np.exp((-coefficients.scale @ x).clip(-_LARGEST_LOG_SCALE, _LARGEST_LOG_SCALE))
         total.eta *= shrink
+        total.shrink = shrink
         total.local = [columns * shrink for columns in total.local]
         if total.attributes is not None:
             total.attributes = total.attributes * shrink

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -20,18 +21,44 @@ from catglm.core.rows import Rows
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Part, Regressor
 from catglm.formula.factors import Factor
-from catglm.models.single.specification import SingleSpecification
+from catglm.models.single.specification import Relation, SingleSpecification
 
 _SAMPLE_ROWS = 2000
 # A parameter is unidentified if the others leave it this share of its information.
 _NO_INFORMATION = 1e-12
 
 
+def _dependent(specification: SingleSpecification, geometry: ColumnSummary) -> dict[int, Array]:
+    scale = specification.likelihood.predictor.spans["scale"]
+    return geometry.relations(slice(scale.start)) | geometry.relations(scale)
+
+
 def collinear(specification: SingleSpecification, geometry: ColumnSummary) -> list[Regressor]:
     """List the columns that are constant, or combinations of earlier ones."""
-    scale = specification.likelihood.predictor.spans["scale"]
-    kept = {*geometry.independent(slice(scale.start)), *geometry.independent(scale)}
-    return [column for position, column in enumerate(specification.columns) if position not in kept]
+    return [specification.columns[place] for place in sorted(_dependent(specification, geometry))]
+
+
+def relations(specification: SingleSpecification, geometry: ColumnSummary) -> tuple[Relation, ...]:
+    """Return random sums of the linear relations among the columns, which any breach shows in.
+
+    Relations are summed only if they need the same variables beyond the independent columns' own.
+    """
+    found, columns = _dependent(specification, geometry), specification.columns
+    variables = specification.encoder.variables
+    usual = set(variables(r for place, r in enumerate(columns) if place not in found))
+    rng, sums = np.random.default_rng(0), defaultdict(lambda: np.zeros(1 + len(columns)))
+    for place, weights in found.items():
+        sums[frozenset(variables([columns[place]])) - usual] += rng.uniform(1, 2) * weights
+    matrix = np.array(list(sums.values()))
+    largest = geometry.source.total(
+        lambda rows: np.abs(matrix[:, :1] + matrix[:, 1:] @ rows.x).max(axis=1, initial=0.0),
+        specification.storage.n_stored + len(matrix),
+        lambda a, b: np.maximum(a, b),
+    )
+    places = {regressor: 1 + place for place, regressor in enumerate(specification.regressors)}
+    weights = np.zeros((len(matrix), 1 + len(places)))
+    weights[:, [0, *map(places.get, columns)]] = matrix
+    return tuple(map(Relation, weights, largest.tolist()))
 
 
 def _levels_present(factor: Factor, part: Observations) -> Array:
@@ -51,10 +78,12 @@ def without_absent_levels(
             continue
         present = np.any(sample.map(partial(_levels_present, factor)), axis=0)
         absent += [(code, level) for level, occurs in zip(factor.levels, present) if not occurs]
-        if False in factor.codings and not present.all():
-            matrix = sparse.csr_array(factor.codings[False].matrix)[np.flatnonzero(present)]
-            if (np.diff(matrix.indptr) == 1).all():
-                baselines.add(Part(code, int(matrix.indices[0])))
+        coding = factor.codings.get(False)
+        if coding is None or coding.contrasts is not None or coding.baseline is None:
+            continue
+        if not present[coding.baseline]:
+            first = int(present.argmax())
+            baselines.add(Part(code, first - (first > coding.baseline)))
     aliased = tuple(
         column for column in specification.columns if baselines.intersection(column.parts)
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from catglm.core import Array
 from catglm.core.distributions.cdfs import AnyCdf, StudentFamily
 from catglm.core.distributions.ratios import Ratio
 from catglm.core.expansion import Expansion
+from catglm.core.expansion.probabilities import expand_likelihood
 from catglm.core.likelihood import Likelihood
+from catglm.core.predictor.columns import squared
 from catglm.core.predictor.eta import Predictor
 from catglm.core.predictor.parts import COLUMN_ORDER, Entry, Part
 from catglm.core.rows import Rows
@@ -26,6 +28,17 @@ from catglm.formula.encoder import Regressor, Storage
 from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
 from catglm.inference.specification import Outline, Specification, View
 from catglm.messages import listing
+
+# New rows keep a relation if they miss it by no more than this many times what fitted rows do,
+# plus a small share of a column's size, plus rounding in its terms.
+_SLACK, _NEGLIGIBLE, _ROUNDING = 10.0, 1e-7, 1e-10
+
+
+class Relation(NamedTuple):
+    """Weights on [1, every regressor], whose sum is within `tolerance` of 0 on the fitted rows."""
+
+    weights: Array
+    tolerance: float
 
 
 def spell_terms(terms: Sequence[ModelTerm]) -> tuple[str, str | None]:
@@ -50,6 +63,8 @@ class SingleSpecification(Specification):
         Every column that the formulas give, those in `aliased` included.
     absent_levels : tuple of (factor, level)
         Levels that the encoder knows, but the rows lack, as can happen under a node.
+    relations : tuple of Relation
+        What makes columns aliased. A row that breaks one has no estimable probabilities.
     reference : int, optional
         The position of the reference category, if it is not the last.
     offset : str, optional
@@ -61,6 +76,7 @@ class SingleSpecification(Specification):
     regressors: tuple[Regressor, ...]
     aliased: tuple[Regressor, ...] = ()
     absent_levels: tuple[tuple[str, Any], ...] = ()
+    relations: tuple[Relation, ...] = ()
     reference: int | None = None
     sign: str = "plus"
     thresholds: str = "flexible"
@@ -86,9 +102,9 @@ class SingleSpecification(Specification):
         )
 
     @cached_property
-    def _position(self) -> Array | slice:
+    def _position(self) -> Array:
         """Each category's place in `order`."""
-        return slice(None) if self.reference is None else np.argsort(self.order)
+        return np.argsort(self.order)
 
     @cached_property
     def equations(self) -> tuple[Any, ...]:
@@ -195,7 +211,8 @@ class SingleSpecification(Specification):
                 f"has {cheap:,} intercepts and {dense:,} slopes, whose product may be at most"
                 f" {limits.BORDER_CELLS:,}. Round the response."
             )
-        added = (self.storage.n_stored - len(self.encoder.factors)) * sample.rows_at_once
+        given = sum(factor.width or 1 for factor in self.encoder.factors.values())
+        added = (self.storage.n_stored - given) * sample.rows_at_once
         if added > limits.DESIGN_CELLS:
             return (
                 f"would store {added:,} numbers beyond the data's own, and the limit is"
@@ -238,7 +255,7 @@ class SingleSpecification(Specification):
         """Encode a table for the likelihood."""
         if codes is None:
             codes = np.zeros(len(table), np.intp)
-        elif not isinstance(self._position, slice):
+        elif self.reference is not None:
             codes = self._position.take(codes)
         offset = table.columns.get(self.offset or "")
         x = self.storage.encode(table)
@@ -254,9 +271,26 @@ class SingleSpecification(Specification):
         return self.likelihood.probabilities(params, self.rows(table))[self._position]
 
     def expand(self, params: Array, table: Table) -> Expansion:
-        return Expansion.of(self.likelihood, params, self.rows(table)).combined(
-            lambda values: values[self._position]
-        )
+        return expand_likelihood(self.likelihood, params, self.rows(table)).take(self._position)
+
+    def estimable(self, table: Table) -> Array | None:
+        """Mark the rows that keep every relation. One that reads a missing variable is skipped."""
+        if not (self.aliased and self.relations):
+            return None
+        weights = np.array([relation.weights for relation in self.relations])
+        lacking = {
+            code
+            for code, f in self.encoder.factors.items()
+            if not table.columns.keys() >= {*f.variables}
+        }
+        absent = np.array([any(p.factor in lacking for p in r.parts) for r in self.regressors])
+        usable = ~weights[:, 1:][:, absent].any(axis=1)
+        used = np.flatnonzero(weights[usable, 1:].any(axis=0))
+        x = self.encoder.storage([self.regressors[place] for place in used]).encode(table)
+        constants, slopes = weights[usable, :1], weights[usable][:, 1 + used]
+        seen = np.array([relation.tolerance for relation in self.relations])[usable, None]
+        allowed = _SLACK * seen + _NEGLIGIBLE + _ROUNDING * np.sqrt(slopes**2 @ squared(x))
+        return (np.abs(constants + slopes @ x) <= allowed).all(axis=0)
 
     def row_loglikes(self, params: Array, rows: Observations) -> Array:
         return self.likelihood.row_loglikes(params, self.encode(rows))
@@ -268,8 +302,14 @@ class SingleSpecification(Specification):
         """Return the predictors, (q, n)."""
         return self.likelihood.eta(params, self.rows(table))[0]
 
+    def expand_eta(self, params: Array, table: Table) -> Expansion:
+        """Return the predictors with their derivatives."""
+        eta, design = self.likelihood.eta(params, self.rows(table))
+        return Expansion.of_predictor(eta, design, self.likelihood.predictor)
+
     def views(self) -> Mapping[str, View]:
-        return {"linear": (pd.Index(self.equations[:-1], tupleize_cols=False), self.eta)}
+        labels = pd.Index(self.equations[:-1], tupleize_cols=False)
+        return {"linear": View(labels, self.eta, self.expand_eta)}
 
     def members(self, node: str | None) -> Array:
         return np.arange(len(self.order))
@@ -310,7 +350,7 @@ class SingleSpecification(Specification):
                 added.append(regressor._replace(effect=effect))
             elif effect is not None:
                 kept.append(regressor._replace(effect=effect))
-        return replace(self, regressors=(*kept, *added), aliased=(), absent_levels=())
+        return replace(self, regressors=(*kept, *added), aliased=(), absent_levels=(), relations=())
 
     def start_from(self, other: SingleSpecification, params: Array) -> Array | None:
         """Restate another model's estimates as this one's, or return None if they do not fit in."""
