@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.integration.dispersion import correlation_limits, sd_limits
 from catglm.inference.hypotheses.wald import critical_value, estimate_table, without_errors
+from catglm.inference.parameters import Parameter
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit, require_likelihood, require_maximum
 from catglm.messages import DataWarning, Finding, as_list, check_choice, listing
@@ -33,9 +35,16 @@ def summary_frame(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     With clusters or sampling weights, `z` refers to Student's t on a last column, `df`. A standard
     deviation has no `z` or `pvalue`, since 0 is the end of its range: use `lr_test`.
     """
-    params, df = fit.estimate.params, fit.covariance.parameter_df
-    table = estimate_table(params, standard_errors(fit), fit.specification.names, alpha, df)
-    effects = np.array([parameter.effect for parameter in fit.specification.parameters])
+    specification, df = fit.specification, fit.covariance.parameter_df
+    table = estimate_table(
+        fit.estimate.params, standard_errors(fit), specification.names, alpha, df
+    )
+    return kept_in_range(table, specification.parameters)
+
+
+def kept_in_range(table: pd.DataFrame, parameters: Sequence[Parameter]) -> pd.DataFrame:
+    """Change, in place, the rows of an estimate table whose parameters have a limited range."""
+    effects, params = np.array([p.effect for p in parameters]), table["estimate"].to_numpy()
     for effect, limits in _WITHIN_RANGE.items():
         if (own := effects == effect).any():
             margins = table["upper"].to_numpy()[own] - params[own]

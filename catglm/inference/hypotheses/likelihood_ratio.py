@@ -22,6 +22,8 @@ from catglm.inference.report import Report, Reportable, Section, pvalue_text
 from catglm.inference.variance.estimators import ModelBased
 
 _POSITIONS = 2**17
+# A statistic below this is 0, to the precision of two integrated likelihoods.
+_NO_GAIN = 1e-6
 
 
 def caveat(fit: Fit) -> str:
@@ -41,12 +43,11 @@ def _fingerprints(fit: Fit, order: Array) -> Array:
         rows = pd.util.hash_pandas_object(part.index).to_numpy() + np.arange(
             len(part), dtype=np.uint64
         )
-        return np.array(
-            [
-                pd.util.hash_array(rows ^ pd.util.hash_array(v)).sum()
-                for v in (order[part.codes], part.unit_weights())
-            ]
-        )
+        responses = pd.util.hash_array(order[part.codes])
+        if (further := fit.specification.further_response(part.table)) is not None:
+            responses ^= pd.util.hash_array(further + np.uint64(1))
+        hashes = responses, pd.util.hash_array(part.unit_weights())
+        return np.array([pd.util.hash_array(rows ^ values).sum() for values in hashes])
 
     return np.sum(fit.sample.map(fingerprint), axis=0)
 
@@ -203,6 +204,43 @@ def _is_nested(small: Fit, large: Fit, order: Array) -> bool:
     return True
 
 
+def _count(fit: Fit, effect: str) -> int:
+    return sum(parameter.effect == effect for parameter in fit.specification.parameters)
+
+
+def _n_new_variances(small: Fit, large: Fit) -> int:
+    """Count the variances that the smaller model holds at 0, the end of their range."""
+    return max(_count(large, "sd") - _count(small, "sd"), 0)
+
+
+def _mixture_pvalue(statistic: float, df: float, n_variances: int) -> float:
+    """Refer to chi-bar-squared: each tested variance is estimated as 0 half the time."""
+    if n_variances and statistic < _NO_GAIN:
+        return 1.0
+    at_zero = np.arange(n_variances + 1)
+    tails = [chi2_pvalue(statistic, df - count) if count < df else 0.0 for count in at_zero]
+    return float(special.binom(n_variances, at_zero) @ tails / 2**n_variances)
+
+
+def _approximations(small: Fit, large: Fit) -> list[str]:
+    """Say how the reference distribution of a test departs from chi-squared."""
+    notes = []
+    if count := _n_new_variances(small, large):
+        df = len(large.estimate.params) - len(small.estimate.params)
+        notes.append(
+            "A variance of 0 is at the end of its range, so the p-value is from a mixture of"
+            f" chi-squared on {df - count} to {df} df."
+            + " It treats the variances' estimates as independent."
+            * (count > 1)
+        )
+    if any(_count(large, effect) and not _count(small, effect) for effect in ("phi", "shape")):
+        notes.append(
+            "The p-value is approximate if the smaller model leaves the stereotype scores"
+            " undefined, or has Student's df at infinity."
+        )
+    return notes
+
+
 @dataclass(frozen=True, repr=False)
 class LRTest(Reportable):
     """Likelihood ratio tests between successive models.
@@ -223,7 +261,7 @@ class LRTest(Reportable):
 
     def summary(self) -> Report:
         """Return the tests as a report."""
-        rows = [["Model", "parameters", "llf", "AIC", "LR", "df", "P>chi2"]]
+        rows = [["Model", "parameters", "llf", "AIC", "LR", "df", "p-value"]]
         for label, row in self.table.iterrows():
             test = (
                 [f"{row.statistic:.4f}", f"{row.df:.0f}", pvalue_text(row.pvalue)]
@@ -253,7 +291,8 @@ def lr_test(*fits: Any) -> LRTest:
     Returns
     -------
     LRTest
-        It prints as a table, and has `statistic`, `df` and `pvalue` for the last pair.
+        It prints as a table, and has `statistic`, `df` and `pvalue` for the last pair. A test of a
+        random effect's variance refers to a mixture of chi-squared distributions.
 
     Raises
     ------
@@ -276,22 +315,16 @@ def lr_test(*fits: Any) -> LRTest:
     for small, large in pairwise(ordered):
         order = check_same_rows(small, large)
         _check_same_family(small, large)
-        if len(small.estimate.params) == len(large.estimate.params) or not _is_nested(
-            small, large, order
+        if not (
+            len(small.estimate.params) < len(large.estimate.params)
+            and large.specification.extends(small.specification)
+            and _is_nested(small.conditional(), large.conditional(), order)
         ):
             raise ValueError(
                 f"The models are not nested: {small.specification} is not a special case of "
                 f"{large.specification} with fewer parameters. Compare them by AIC or BIC."
             )
-        irregular = [
-            {p.effect for p in fit.specification.parameters} & {"phi", "shape"}
-            for fit in (small, large)
-        ]
-        if irregular[1] - irregular[0]:
-            notes.append(
-                "The p-value is approximate if the smaller model leaves the stereotype scores"
-                " undefined, or has Student's df at infinity."
-            )
+        notes += _approximations(small, large)
     table = pd.DataFrame(
         [
             (str(fit.specification), len(fit.estimate.params), fit.estimate.loglike)
@@ -302,6 +335,9 @@ def lr_test(*fits: Any) -> LRTest:
     )
     table["aic"] = 2 * (table.n_params - table.llf)
     table["statistic"], table["df"] = (2 * table.llf.diff()).clip(lower=0), table.n_params.diff()
-    table["pvalue"] = list(map(chi2_pvalue, table.statistic, table.df))
+    table["pvalue"] = [np.nan] + [
+        _mixture_pvalue(statistic, df, _n_new_variances(*pair))
+        for statistic, df, pair in zip(table.statistic[1:], table.df[1:], pairwise(ordered))
+    ]
     last = table.iloc[-1]
     return LRTest(table, float(last.statistic), int(last.df), float(last.pvalue), notes)

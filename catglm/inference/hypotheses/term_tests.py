@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.inference.hypotheses.brant import cut_by_cut
+from catglm.inference.hypotheses.brant import cut_by_cut, is_thin
 from catglm.inference.hypotheses.likelihood_ratio import caveat
-from catglm.inference.hypotheses.wald import (
-    combination_root,
-    joint_pvalue,
-    quadratic_form,
-    selector,
-)
-from catglm.inference.parameters import SLOPES, ModelTerm, positions_by_column
+from catglm.inference.hypotheses.linearity import Curve, curves
+from catglm.inference.hypotheses.revisions import Changes, Height, Revisions, Surface, zero_or_equal
+from catglm.inference.hypotheses.trend import allows_trend, trend_scores
+from catglm.inference.hypotheses.wald import JointTest, joint_test, require_errors
+from catglm.inference.parameters import SLOPES, ModelTerm
+from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import (
     Fit,
     is_penalized,
@@ -26,19 +24,16 @@ from catglm.inference.protocol import (
     require_likelihood,
     require_maximum,
 )
-from catglm.messages import check_choice
+from catglm.inference.variance.resampling import is_regular
+from catglm.messages import FitError, check_choice
 
 _METHODS = ("lr", "wald", "score")
-Changes = Mapping[ModelTerm, str | None]
-
-
-class _Test(NamedTuple):
-    statistic: float
-    df: int
-    note: str = ""
+# With more categories than this, a slope for each is too slow and weak a default test.
+_MANY_CATEGORIES = 20
 
 
 def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "wald") -> str:
+    require_errors(fit, "A test by term")
     fit.sample.require_rows("A test by term")
     require_maximum(fit, "A test by term")
     if method is None:
@@ -51,92 +46,111 @@ def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "w
     return method
 
 
-def _hypothesis(large: Fit, terms: Collection[ModelTerm], equal: bool) -> Array:
-    """Return combinations that are 0 if each column's coefficients are `equal`, or else all 0."""
-    columns = positions_by_column(large.specification.parameters, terms)
-    blocks = (np.diff(selector(large, positions), int(equal), axis=0) for positions in columns)
-    return np.concatenate([selector(large, []), *blocks])
+def _revised(fit: Fit, changes: Changes) -> Fit:
+    return fit.refit(changes) if changes else fit
 
 
-def _quadratic(values: Array, root: Array, note: str = "") -> _Test:
-    statistic, rank = quadratic_form(values, root)
-    if np.isnan(statistic):
-        return _Test(np.nan, rank, "separated fit; use method='lr'")
-    if rank < len(values):
-        return _Test(np.nan, len(values), "too few clusters for this many coefficients")
-    return _Test(statistic, rank, note)
+def _likelihood_ratio(small: Height, large: Height) -> JointTest:
+    notes = [
+        f"{size} fit {one.caveat}"
+        for size, one in (("smaller", small), ("larger", large))
+        if one.caveat
+    ]
+    statistic = float(np.maximum(2 * (large.loglike - small.loglike), 0.0))
+    return JointTest(statistic, large.n_params - small.n_params, note="; ".join(notes))
 
 
-def _compare(
-    fit: Fit,
-    method: str,
-    smaller: Changes,
-    larger: Changes,
-    terms: Collection[ModelTerm],
-    equal: bool = False,
-) -> _Test:
-    """Test one revision of the fit against another, in which `terms` are the ones in question."""
+def _wald(large: Fit, hypothesis: Array) -> JointTest:
+    test = joint_test(large, hypothesis @ large.estimate.params, hypothesis)
+    doubtful = large.estimate.n_binding or not large.estimate.stationary
+    return test._replace(note=test.note or f"larger fit {caveat(large)}") if doubtful else test
 
-    def revised(changes: Changes) -> Fit:
-        return fit.refit(changes) if changes else fit
 
-    if method == "lr":
-        small, large = revised(smaller), revised(larger)
-        statistic = max(2 * (large.estimate.loglike - small.estimate.loglike), 0.0)
-        notes = [
-            f"{size} fit {text}"
-            for size, one in (("smaller", small), ("larger", large))
-            if (text := caveat(one))
+class _Tester:
+    """Tests revisions of a fit against each other, by one method."""
+
+    def __init__(self, fit: Fit, method: str) -> None:
+        self.fit, self.method = fit, method
+        self._revisions = {node: Revisions(part) for node, part in fit.components.items()}
+
+    def _height(self, changes: Changes) -> Height:
+        parts = [
+            revisions.height(
+                {t._replace(node=None): to for t, to in changes.items() if t.node == node}
+            )
+            for node, revisions in self._revisions.items()
         ]
-        known = small.estimate.stationary and large.estimate.stationary
-        return _Test(
-            statistic if known else np.nan,
-            len(large.estimate.params) - len(small.estimate.params),
-            "; ".join(notes),
-        )
-    if method == "wald":
-        large = revised(larger)
-        params = large.estimate.params
-        doubtful = large.estimate.n_binding or not large.estimate.stationary
-        note = f"larger fit {caveat(large)}" if doubtful else ""
-    else:
+        loglikes, sizes, caveats = zip(*parts)
+        return Height(sum(loglikes), sum(sizes), next(filter(None, caveats), ""))
+
+    def compare(
+        self, smaller: Changes, larger: Changes, terms: Collection[ModelTerm], equal: bool = False
+    ) -> JointTest:
+        """Test one revision against another, in which `terms` are the ones in question."""
+        fit = self.fit
+        if self.method == "lr":
+            return _likelihood_ratio(self._height(smaller), self._height(larger))
+        if self.method == "wald":
+            large = _revised(fit, larger)
+            return _wald(large, zero_or_equal(large.specification.parameters, terms, equal))
         # The score test is the Wald test of one scoring step away from the smaller fit.
-        large = fit.refit(larger, start=revised(smaller), maxiter=0, information="expected")
-        note = ""
+        large = fit.refit(larger, start=_revised(fit, smaller), maxiter=0, information="expected")
         params = large.estimate.params + large.estimate.covariance.times(large.score())
-    hypothesis = _hypothesis(large, terms, equal)
-    return (
-        _quadratic(hypothesis @ params, combination_root(large, hypothesis), note)
-        if len(hypothesis)
-        else _Test(0.0, 0)
-    )
+        hypothesis = zero_or_equal(large.specification.parameters, terms, equal)
+        return joint_test(large, hypothesis @ params, hypothesis)
 
 
-def _extension(fit: Fit, method: str, terms: list[ModelTerm], effect: str) -> _Test:
-    """Test giving terms another effect. Their margins get it in both models, as coding demands."""
+def _margins(fit: Fit, terms: list[ModelTerm], effect: str) -> list[ModelTerm]:
+    """List the terms within these, which must have their new effect too, as coding demands."""
     present = fit.specification.terms
-    margins: Changes = {
-        other: effect
+    return [
+        other
         for other in present
-        if other not in terms
+        if any(term.contains(other) for term in terms)
+        and other not in terms
         and other._replace(effect=effect) not in present
-        and any(term.contains(other) for term in terms)
-    }
+    ]
+
+
+def _extension(tester: _Tester, effect: str, terms: list[ModelTerm]) -> JointTest:
+    """Test giving terms another effect, which their margins have in both models."""
+    margins: Changes = dict.fromkeys(_margins(tester.fit, terms, effect), effect)
     changed = [term._replace(effect=effect) for term in terms]
-    return _compare(
-        fit,
-        method,
-        margins,
-        {**margins, **dict.fromkeys(terms, effect)},
-        changed,
-        equal=effect == "local",
-    )
+    larger = {**margins, **dict.fromkeys(terms, effect)}
+    return tester.compare(margins, larger, changed, equal=effect == "local")
 
 
-def _anova_row(fit: Fit, method: str, term: ModelTerm) -> _Test:
-    terms = fit.specification.terms
-    above: Changes = {other: None for other in terms if other.contains(term)}
-    test = _compare(fit, method, {**above, term: None}, above, [term])
+def _above(fit: Fit, terms: Collection[ModelTerm]) -> Changes:
+    """Drop the interactions that contain any of these terms."""
+    present = fit.specification.terms
+    return {t: None for t in present if any(map(t.contains, terms)) and t not in terms}
+
+
+def _term_hypothesis(fit: Fit, term: ModelTerm) -> tuple[Fit, Array]:
+    large = _revised(fit, _above(fit, [term]))
+    return large, zero_or_equal(large.specification.parameters, [term], False)
+
+
+def _curve_hypothesis(fit: Fit, curve: Curve) -> tuple[Fit, Array]:
+    large = _revised(fit, _above(fit, curve.terms))
+    return large, curve.bends(large)
+
+
+def _fixed_terms(fit: Fit) -> list[ModelTerm]:
+    return [term for term in fit.specification.terms if term.effect != "random"]
+
+
+def term_hypotheses(fit: Fit, nonlinear: bool) -> dict[str, Callable[[], tuple[Fit, Array]]]:
+    """For each row of `anova`, give a function for the larger fit and the combinations tested."""
+    return {term.label: partial(_term_hypothesis, fit, term) for term in _fixed_terms(fit)} | {
+        curve.label: partial(_curve_hypothesis, fit, curve)
+        for curve in (curves(fit) if nonlinear else ())
+    }
+
+
+def _anova_row(tester: _Tester, term: ModelTerm) -> JointTest:
+    terms, above = tester.fit.specification.terms, _above(tester.fit, [term])
+    test = tester.compare({**above, term: None}, above, [term])
     sharing = [
         other
         for other in terms
@@ -147,41 +161,70 @@ def _anova_row(fit: Fit, method: str, term: ModelTerm) -> _Test:
     return test
 
 
-def _table(fit: Fit, method: str, tests: Mapping[str, Callable[[], _Test]]) -> pd.DataFrame:
+def _linearity_row(fit: Fit, method: str, curve: Curve) -> JointTest:
+    large, bends = _curve_hypothesis(fit, curve)
+    if method == "lr" and is_regular(large) and (straight := Surface.of(large).held(bends)):
+        return _likelihood_ratio(straight, Height.of(large))
+    test = _wald(large, bends)
+    return test if method == "wald" else test._replace(note=test.note or "a Wald test")
+
+
+def _table(method: str, tests: Mapping[str, Callable[[], JointTest]]) -> pd.DataFrame:
     rows = []
-    for run in tests.values():
+    for run in progress_bar(tests.values(), "term tests", unit="terms"):
         try:
             test = run()
-        except ValueError as error:
-            test = _Test(np.nan, 0, str(error))
+        except FitError as error:
+            test = JointTest(np.nan, 0, note=str(error))
         note = test.note or ("" if test.df else "it adds no parameter to the model")
-        rows.append((test.statistic, test.df, joint_pvalue(fit, test.statistic, test.df), note))
+        second = test.df_denom if np.isfinite(test.covariance_df) else np.nan
+        rows.append((test.statistic, test.df, second, test.pvalue, note))
     table = pd.DataFrame(
-        rows, pd.Index(list(tests), name="term"), ["statistic", "df", "pvalue", "note"]
+        rows, pd.Index(list(tests), name="term"), ["statistic", "df", "df_denom", "pvalue", "note"]
     )
     table.attrs["method"] = method
-    return table if any(table["note"]) else table.drop(columns="note")
+    empty = {"df_denom": table["df_denom"].isna().all(), "note": not any(table["note"])}
+    return table.drop(columns=[name for name in empty if empty[name]])
 
 
-def anova(fit: Fit, method: str | None = None) -> pd.DataFrame:
+def anova(fit: Fit, method: str | None = None, *, nonlinear: bool = False) -> pd.DataFrame:
     """Test each term, after all others except the interactions that contain it (type II).
 
     Parameters
     ----------
     method : {"lr", "wald", "score"}, optional
         By default "lr", or "wald" for clustered, penalized or sampling-weighted fits.
+    nonlinear : bool
+        Add a row for each spline, polynomial or factor of numbers, which tests it against a line.
 
     Returns
     -------
     DataFrame
-        `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
+        `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one. For
+        clusters and surveys the statistic is Hotelling's, and refers to F on `df` and `df_denom`.
     """
     method = _settle(fit, method, _METHODS)
-    return _table(
-        fit,
-        method,
-        {term.label: partial(_anova_row, fit, method, term) for term in fit.specification.terms},
-    )
+    tester = _Tester(fit, method)
+    tests = {term.label: partial(_anova_row, tester, term) for term in _fixed_terms(fit)}
+    if nonlinear:
+        tests |= {curve.label: partial(_linearity_row, fit, method, curve) for curve in curves(fit)}
+    return _table(method, tests)
+
+
+def _parallel_method(fit: Fit, method: str | None, terms: list[ModelTerm]) -> str:
+    parts = [fit.components[node] for node in {term.node for term in terms}]
+    thin = any(is_thin(part.sample.totals.counts) for part in parts)
+    many = thin or any(len(part.equations) > _MANY_CATEGORIES for part in parts)
+    if method is None and many and allows_trend(fit, terms):
+        method = "trend"
+    method = _settle(fit, method, (*_METHODS, "brant", "trend"))
+    if thin and method in _METHODS:
+        remedy = "Use method='trend', or merge" if allows_trend(fit, terms) else "Merge"
+        raise ValueError(
+            "The categories are many, and most have few observations, so a test of a slope"
+            f" for each would have the wrong size. {remedy} categories."
+        )
+    return method
 
 
 def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
@@ -189,16 +232,17 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
 
     Parameters
     ----------
-    method : {"lr", "wald", "score", "brant"}, optional
-        By default "lr", or "wald" for clustered, penalized or sampling-weighted fits. "score"
-        needs no refit. "brant" compares binary fits at each cut of a cumulative model.
+    method : {"lr", "wald", "score", "brant", "trend"}, optional
+        By default "lr"; "wald" for clustered, penalized or sampling-weighted fits; and "trend"
+        for many or thin categories. "score" needs no refit. "brant" compares binary fits at the
+        cuts of a cumulative model. "trend" is a score test against slopes that are quadratic in
+        the rank of the category.
 
     Returns
     -------
     DataFrame
-        `statistic`, `df` and `pvalue` by term and "overall", and a `note` column if needed.
+        As for `anova`, by term and "overall".
     """
-    method = _settle(fit, method, (*_METHODS, "brant"))
     terms = [
         term
         for term in fit.specification.terms
@@ -209,26 +253,25 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
             "parallel_test needs a global term and three or more categories; this fit has no"
             " parallel slopes to test."
         )
-    binary_fits = cache(partial(cut_by_cut, fit))
+    method = _parallel_method(fit, method, terms)
+    test: Callable[[list[ModelTerm]], JointTest] = partial(
+        _extension, _Tester(fit, method), "local"
+    )
     if method == "brant":
-        cumulative = [term for term in terms if fit.components[term.node].likelihood.ratio.paired]
-        if not cumulative:
+        terms = [term for term in terms if fit.components[term.node].likelihood.ratio.paired]
+        if not terms:
             raise ValueError(
                 "Brant's test is for the cumulative ratio. Use method='lr', 'wald' or 'score'."
             )
-        terms = cumulative
-        binary_fits()
+        test = cut_by_cut(fit).test
+    elif method == "trend":
+        scores = trend_scores(fit, terms)
 
-    def test(tested: list[ModelTerm]) -> _Test:
-        if method == "brant":
-            return _quadratic(*binary_fits().differences(tested))
-        return _extension(fit, method, tested, "local")
+        def test(tested: list[ModelTerm]) -> JointTest:
+            return scores.test(tested, _margins(fit, tested, "local"))
 
-    return _table(
-        fit,
-        method,
-        {**{term.label: partial(test, [term]) for term in terms}, "overall": partial(test, terms)},
-    )
+    tests = {term.label: partial(test, [term]) for term in terms}
+    return _table(method, {**tests, "overall": partial(test, terms)})
 
 
 def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
@@ -243,15 +286,15 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        `statistic`, `df` and `pvalue` by term, and a `note` column if any row needs one.
+        As for `anova`.
     """
     if is_penalized(fit):
         raise ValueError("scale_test needs scale terms, which a penalized fit cannot have.")
     method = _settle(fit, method, _METHODS, robust="score")
-    terms = fit.specification.terms
+    terms, tester = fit.specification.terms, _Tester(fit, method)
     tests = {
-        term.label: partial(_extension, fit, method, [term], "scale")
+        term.label: partial(_extension, tester, "scale", [term])
         for term in terms
         if term.effect in SLOPES and term._replace(effect="scale") not in terms
     }
-    return _table(fit, method, tests)
+    return _table(method, tests)

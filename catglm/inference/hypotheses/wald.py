@@ -175,14 +175,6 @@ def null_test(fit: Fit) -> JointTest:
     return joint_test(fit, fit.estimate.params[slopes], selector(fit, slopes))
 
 
-def joint_pvalue(fit: Fit, statistic: float, df: Any) -> float:
-    return JointTest(statistic, df, fit.covariance.df).pvalue
-
-
-def is_hotelling(fit: Fit, df: float) -> bool:
-    return bool(df > 1 and np.isfinite(fit.covariance.df))
-
-
 def selector(fit: Fit, positions: Sequence[int]) -> Array:
     """Return the rows of the identity that pick out these parameters."""
     rows = np.zeros((len(positions), len(fit.estimate.params)))
@@ -190,7 +182,8 @@ def selector(fit: Fit, positions: Sequence[int]) -> Array:
     return rows
 
 
-def _constraint(fit: Fit, hypothesis: Any) -> tuple[Array, Array]:
+def linear_constraint(fit: Fit, hypothesis: Any) -> tuple[Array, Array]:
+    """Read a hypothesis in any form that `t_test` takes, as R and q in R b = q."""
     require_errors(fit, "A Wald test")
     # Straight to patsy: statsmodels' own route changes with its choice of formula engine.
     try:
@@ -219,7 +212,7 @@ def t_test(
     -------
     statsmodels.stats.contrast.ContrastResults
     """
-    combinations, constants = _constraint(fit, r_matrix)
+    combinations, constants = linear_constraint(fit, r_matrix)
     effect = combinations @ fit.estimate.params
     errors = np.linalg.norm(combination_root(fit, combinations, cov_p), axis=1)
     statistic = estimate_table(effect - constants, errors, None)["z"].to_numpy()
@@ -267,7 +260,7 @@ def wald_test(
     statsmodels.stats.contrast.ContrastResults
         The statistic is NaN if the hypotheses involve a parameter that has no standard error.
     """
-    combinations, constants = _constraint(fit, r_matrix)
+    combinations, constants = linear_constraint(fit, r_matrix)
     values = combinations @ fit.estimate.params - constants
     if invcov is not None:
         test = JointTest(float(values @ np.asarray(invcov) @ values), len(values))

@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from catglm.core import Array
 from catglm.core.rows import block_slices
@@ -42,6 +42,7 @@ UNSEEN = 0.05
 _MANY_INTERCEPTS, _FEW_INTERCEPTS = 24, 5
 _NULL = 1e-10
 _LEAST_DF = 0.5
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,28 @@ class Leverage:
             shown, noise = shown + moments[0], noise + moments[1]
         df = shown**2 * (q + 1) / (q * np.maximum(noise, 1e-300))
         return np.where(hypotheses.any(axis=(1, 2)), np.clip(df, _LEAST_DF, most), most)
+
+    def joint_df(self, hypothesis: Array) -> float:
+        """Return the df of a joint hypothesis (q, r), of which a few directions may be far weaker."""
+        q, df = len(hypothesis), float(self.df(hypothesis[None])[0])
+        directions = np.linalg.qr((hypothesis @ self.whitening).T)[0].T
+        if q == 1 or len(directions) < q or not len(self.shares):
+            return df
+        # Matching moments misses the long tail of a weak direction, so match its 5% point too.
+        loads = directions @ self.vectors.T * self.shares
+        axes = np.linalg.eigh(loads @ loads.T)[1].T @ directions @ np.linalg.pinv(self.whitening)
+        excess = special.stdtrit(self.single_df(axes), _LEVEL / 2) ** 2 - special.chdtri(1, _LEVEL)
+        needed = special.chdtri(q, _LEVEL) + excess.sum()
+        if df <= q:
+            return df
+        trials = q - 1 + np.geomspace(df - q + 1, 1.0, 100)
+        critical = special.fdtri(q, trials - q + 1, 1 - _LEVEL) * q * trials / (trials - q + 1)
+        return float(np.interp(needed, critical, trials))
+
+    def single_df(self, combinations: Array) -> Array:
+        """Return the df of each of some combinations (m, r) of the basis."""
+        blocks = block_slices(len(combinations), len(self.shares))
+        return np.concatenate([self.df(combinations[at, None]) for at in blocks])
 
 
 def _moments(a: Array, w: Array) -> Array:

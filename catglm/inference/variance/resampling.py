@@ -37,11 +37,16 @@ class Refit(NamedTuple):
     lost: Array
 
 
+def is_plain(fit: Fit) -> bool:
+    """Tell whether a model is free of random effects and nests."""
+    return not any(p.effect in ("sd", "nest") for p in fit.specification.parameters)
+
+
 def is_regular(fit: Fit) -> bool:
     """Tell whether a fit is at a smooth maximum, from which `nearby_maximum` can set out."""
     estimate = fit.estimate
     free = not any(p.options.penalty or p.likelihood.can_cross for p in fit.components.values())
-    return free and estimate.converged and not estimate.at_limit.any()
+    return free and estimate.converged and not estimate.at_limit.any() and is_plain(fit)
 
 
 class Refitter:
@@ -96,7 +101,7 @@ class Refitter:
         size = len(fit.estimate.params)
         if not is_regular(fit) or size * len(rows) > _STORED_SCORES:
             return None
-        if fit.specification.units(rows.table) is not None or rows.totals.counts.min() < 2:
+        if rows.totals.counts.min() < 2:
             return None
         at = fit.specification, fit.estimate.params, fit.estimate.covariance.root
         blocks = block_slices(len(rows), size)

@@ -94,7 +94,7 @@ def cluster_numbers(part: Observations) -> tuple[Array, pd.MultiIndex]:
         column = table.columns[name][first]
         if isinstance(column, Coded):
             return np.array(column.levels, object)[column.codes]
-        return column
+        return np.asarray(column)
 
     return numbers[: len(part)], pd.MultiIndex.from_arrays(
         [labels(STRATA, 0), labels(GROUPS, 0), labels(FPC, np.inf)]

@@ -10,7 +10,6 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.information import Covariance
-from catglm.core.rows import block_slices
 from catglm.inference.variance.leverage import UNSEEN, Leverage
 
 
@@ -75,15 +74,14 @@ class ClusterUncertainty(Uncertainty):
     leverage: Leverage = field(kw_only=True)
 
     def _df_in_basis(self, combinations: Array) -> Array:
-        blocks = block_slices(len(combinations), len(self.leverage.shares))
-        df = np.concatenate([self.leverage.df(combinations[at, None]) for at in blocks])
+        df = self.leverage.single_df(combinations)
         return np.where(self.leverage.hides(combinations), np.nan, np.minimum(df, self.df))
 
     def df_of(self, combinations: Array) -> Array:
         return self._df_in_basis(np.nan_to_num(combinations) @ self.leverage.basis)
 
     def joint_df(self, combinations: Array) -> float:
-        return min(self.leverage.df((combinations @ self.leverage.basis)[None])[0], self.df)
+        return min(self.leverage.joint_df(combinations @ self.leverage.basis), self.df)
 
     @cached_property
     def parameter_df(self) -> Array:

@@ -157,7 +157,7 @@ def test_the_f_version_of_a_clustered_test_agrees_with_itself(wine):
     test = fit.f_test(hypothesis)
     assert test.df_num == 2 and 4 < test.df_denom <= 7
     assert test.pvalue == pytest.approx(fit.wald_test(hypothesis).pvalue)
-    assert "on 2 and 8 df" in str(fit.summary())
+    assert f"F {test.statistic:.3f} on 2 and {test.df_denom:.1f} df" in str(fit.summary())
 
 
 def test_the_default_scale_test_holds_its_size_for_a_weighted_binary_fit():
