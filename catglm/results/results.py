@@ -14,7 +14,7 @@ from statsmodels.base.model import LikelihoodModelResults
 from catglm.core import Array
 from catglm.core.penalties.table import PENALTY_KEYWORDS
 from catglm.inference.diagnostics import accuracy, goodness, residuals, simulation
-from catglm.inference.effects import coefficients, margins, odds_ratios, prediction
+from catglm.inference.effects import coefficients, margins, odds_ratios, prediction, standardization
 from catglm.inference.hypotheses import intervals, term_tests, wald
 from catglm.inference.parameters import marked, qualified
 from catglm.inference.variance import bootstrap
@@ -204,9 +204,9 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
         new: Any = None,
         which: str = "prob",
         *,
-        scores: Any = None,
         offset: Any = None,
         exog: Any = None,
+        **options: Any,
     ) -> Any:
         """Predict for each row.
 
@@ -215,26 +215,35 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
         new : DataFrame, optional
             By default, the rows that were fitted. A row with a missing value gives NaN. For a
             choice model, long data, which give a row for each case.
-        which : {"prob", "cumulative", "linear", "class", "mean"}
-            The probabilities; P(Y <= j); eta; the most probable category; or the mean score. A
-            tree also has "marginal", P(node), and "conditional", P(child | node).
-        scores : list or dict, optional
-            For "mean". By default numeric categories score themselves, and others 1, 2, ...
+        which : {"prob", "cumulative", "exceedance", "mean", "quantile", "class", "linear"}
+            The probabilities; P(Y <= j); P(Y > threshold); the mean score; quantiles; the most
+            probable category; or eta. A tree also has "marginal", P(node), and "conditional",
+            P(child | node). A choice model has "logsum".
         offset : array-like, optional
             The new rows' offset, if the fit's was a vector.
         exog : DataFrame, optional
             statsmodels' name for `new`.
+        **options
+            scores : list or dict
+                For "mean" and "quantile". By default numeric categories score themselves, and for
+                a mean others score 1, 2, ...
+            threshold : value or list
+                For "exceedance"; by default every cut.
+            q, interpolate
+                For "quantile": its share or shares (0.5), and whether to interpolate between
+                categories as rms::orm does (False).
+            unseen : str
+                What a level that the fit never saw gives; by default an error.
+            effects : str
+                With random terms, which effects to predict at.
 
         Returns
         -------
-        DataFrame, or a Series for "class" and "mean"
+        DataFrame, or a Series if there is one value for each row
         """
-        return self.model.predict(
-            self._fit.estimate.params,
-            exog if new is None else new,
-            which,
-            scores=scores,
-            offset=offset,
+        fit, rows = self._fit, exog if new is None else new
+        return prediction.predict_at(
+            fit.specification, fit.sample, fit.estimate.params, rows, which, offset, **options
         )
 
     @property
@@ -261,7 +270,7 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
     scale_test = tool(term_tests.scale_test)
     simulate = tool(simulation.simulate)
     slopes_by_cut = tool(coefficients.slopes_by_cut)
-    standardized = tool(margins.standardized)
+    standardized = tool(standardization.standardized)
     t_test = tool(wald.t_test)
     wald_test = tool(wald.wald_test)
     wald_test_terms = tool(wald.wald_test_terms)
