@@ -3,11 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from kinds import KINDS, fitted
 from oracle import simulated
 from scipy import stats
 
 from catglm import catglm
+from catglm.inference.diagnostics import cells
+from catglm.inference.diagnostics.accuracy import somers_d, total_log_score
+from catglm.inference.protocol import fit_of
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -96,3 +101,100 @@ def test_counts_by_a_column_that_the_model_lacks(data):
     assert (
         table.observed.tolist() == pd.crosstab(rows.g[9:], rows.y[9:]).to_numpy().ravel().tolist()
     )
+
+
+def grouped_counts(rng, rows, size):
+    x = rng.normal(size=rows)
+    y = np.digitize(0.7 * x[:, None] + rng.logistic(size=(rows, size)), [-1, 0, 1])
+    counts = pd.DataFrame({f"k{j}": (y == j).sum(axis=1) for j in range(4)})
+    return catglm("k0 + k1 + k2 + k3 ~ x", counts.assign(x=x), ratio="cumulative")
+
+
+@pytest.mark.parametrize(("rows", "size"), [(200, 3), (200, 20), (20, 5)])
+def test_the_deviance_of_sparse_counts_has_no_pvalue(rows, size):
+    # Referred to chi-squared, these reject 97%, 28% and 23% of true models.
+    table = grouped_counts(np.random.default_rng(0), rows, size).goodness_of_fit()
+    assert table.pvalue.isna().tolist() == [True, False, False]
+    assert table.note["deviance"] == "the counts are too small for a p-value"
+
+
+def test_the_tests_of_ample_counts_have_their_size():
+    rng = np.random.default_rng(0)
+    pvalues = np.array([grouped_counts(rng, 8, 60).goodness_of_fit().pvalue for _ in range(100)])
+    for column in pvalues.T:
+        assert stats.kstest(column, "uniform").pvalue > 0.01
+
+
+def test_the_saturated_statistics_by_their_definitions(t):
+    rows = t.assign(x=t.index % 2)
+    fit = catglm("y ~ g + x", rows.iloc[3:], ratio="sequential", cdf="gumbel_max")
+    observed = pd.crosstab([rows.g[3:], rows.x[3:]], rows.y[3:])
+    predicted = fit.predict(observed.index.to_frame()).to_numpy()
+    expected = predicted * observed.to_numpy().sum(axis=1, keepdims=True)
+    for found, power in ((fit.deviance, 0), (fit.pearson_chi2, 1)):
+        test = stats.power_divergence(observed.to_numpy(), expected, axis=None, lambda_=power)
+        assert found == pytest.approx(test.statistic)
+
+
+def continuous(size, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=size)
+    return pd.DataFrame({"x": x, "y": x + rng.logistic(size=size)})
+
+
+@pytest.mark.parametrize("size", [600, 2500])
+def test_goodness_of_fit_of_a_continuous_response(size):
+    rows = continuous(size)
+    right, wrong = (
+        catglm(f"y ~ {term}", rows, ratio="cumulative").goodness_of_fit().loc["binned"]
+        for term in ("x", "np.exp(1.5 * x)")
+    )
+    assert 70 < right.df <= 90
+    assert right.pvalue > 0.05
+    assert wrong.pvalue < 0.01
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 9)] * 3), min_size=1, max_size=30))
+def test_somers_d_counts_every_pair(rows):
+    predictions, codes, weights = np.array(rows).T + np.array([[0], [0], [1]])
+    signs = [np.sign(v[:, None] - v) for v in (predictions, codes)]
+    pairs = weights @ np.abs(signs[1]) @ weights
+    expected = weights @ (signs[0] * signs[1]) @ weights / pairs if pairs else np.nan
+    assert somers_d(predictions * 1.0, codes, weights * 1.0) == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("size", [60, 700])
+def test_values_that_the_fit_never_saw_are_scored_as_the_nearest(size):
+    train, test = continuous(size), continuous(80, seed=1)
+    fit = catglm("y ~ x", train, ratio="cumulative")
+    nearest = train.y.to_numpy()[np.abs(test.y.to_numpy()[:, None] - train.y.to_numpy()).argmin(1)]
+    predicted = fit.predict(test)
+    own = predicted.to_numpy()[np.arange(80), predicted.columns.get_indexer(nearest)]
+    scores = fit.prediction_scores(test)
+    assert scores["log_score"] == pytest.approx(-np.log(own).mean())
+    assert scores["somers_d"] == pytest.approx(stats.somersd(test.y, test.x).statistic)
+    rows = fit.model.specification.observe(test)
+    assert total_log_score(fit_of(fit), rows) == pytest.approx(-np.log(own).sum())
+
+
+def test_an_unknown_code_on_a_short_scale_is_an_error(wine):
+    rows = wine.assign(rating=wine.rating.astype(int))
+    with pytest.raises(ValueError, match="never saw: 99"):
+        catglm("rating ~ temp", rows, ratio="cumulative").prediction_scores(rows.assign(rating=99))
+
+
+def test_blocks_of_rows_give_what_one_block_gives(monkeypatch):
+    def results(fit):
+        tables = (
+            fit.observed_expected("g"),
+            fit.confusion_table(),
+            fit.goodness_of_fit().statistic,
+        )
+        rest = (fit.prediction_scores(), fit.residuals("surrogate"), fit.residuals("deviance"))
+        return np.concatenate([np.ravel(table) for table in (*tables, *rest)])
+
+    fits = [fitted(kind)[0] for kind in ("counts", "tree")]
+    whole = [results(fit) for fit in fits]
+    monkeypatch.setattr(cells, "row_width", lambda specification: 2**17)
+    for fit, expected in zip(fits, whole):
+        np.testing.assert_allclose(results(fit), expected, atol=1e-8)
