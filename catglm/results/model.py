@@ -14,15 +14,14 @@ from statsmodels.base.model import LikelihoodModel
 
 from catglm.core import Array
 from catglm.core.optimize.search import Restart
-from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import is_names, is_vector
 from catglm.data.sample import DESIGN_COLUMNS, Sample
-from catglm.formula.new_data import NewRows
 from catglm.formula.scope import Scope
-from catglm.inference.effects.prediction import predict, refuse_lone_offset
+from catglm.inference.effects.prediction import predict_at
 from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.specification import Specification
+from catglm.inference.variance.sandwich import Total
 from catglm.inference.variance.table import design_columns
 from catglm.results.request import DataOptions, Request, sort_options
 from catglm.saving.file import Saved
@@ -200,12 +199,15 @@ class Model(LikelihoodModel):
 
     def _by_row(self, function: Callable[..., Array], params: Any) -> Array:
         rows = self.sample.in_memory("A value for each row")
-        on_block = partial(function, self.checked(params))
-        parts = map_blocks(
-            lambda at: on_block(rows.take(at)),
-            block_slices(len(rows), len(params)),
+        total = Total(
+            partial(function, self.checked(params)), len(params), self.specification.units
         )
-        values = np.concatenate(list(parts), axis=-1) * rows.unit_weights()
+        blocks, units = total.blocks(rows)
+        parts = map_blocks(lambda at: total.contributions(rows.take(at)), blocks)
+        values = np.concatenate(list(parts), axis=-1)
+        if units is not None:
+            values = values[..., np.argsort(np.r_[tuple(blocks)])]
+        values *= rows.unit_weights()
         return (
             np.add.reduceat(values, rows.first_of_each_row, axis=-1) if rows.grouped else values
         ).T
@@ -224,19 +226,12 @@ class Model(LikelihoodModel):
         exog: Any = None,
         which: str = "prob",
         *,
-        scores: Any = None,
         offset: Any = None,
+        **options: Any,
     ) -> Any:
         """Predict at any parameters. See `CatGLMResults.predict`."""
-        specification = self.specification
-        on_rows = partial(predict, specification, self.checked(params), which, scores)
-        if exog is not None:
-            return specification.open(exog, offset).apply(
-                lambda scope: on_rows(specification.read(scope))
-            )
-        refuse_lone_offset(offset)
-        return self.sample.apply(
-            lambda part: on_rows(NewRows((rows := part.by_row()).table, rows.index))
+        return predict_at(
+            self.specification, self.sample, self.checked(params), exog, which, offset, **options
         )
 
     @property

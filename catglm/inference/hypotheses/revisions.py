@@ -61,7 +61,7 @@ class Surface(NamedTuple):
         return cls(fit.model, params, np.zeros(len(params)), fit.estimate.covariance)
 
     def held(self, combinations: Array) -> Height | None:
-        """Return the maximum where some combinations (m, k) are 0, or None unless it is close by."""
+        """Return the maximum where some combinations (m, k) are 0, if it is close by."""
         times = self.inverse.times
         pulls = np.array([times(row) for row in combinations]).reshape(combinations.shape)
         release = np.linalg.solve(combinations @ pulls.T, combinations)

@@ -25,7 +25,7 @@ _STEP = 1e-6
 
 
 class _Trend(NamedTuple):
-    """A move (k,) of one node's intercepts. Times a column, it is a trend in that column's slope."""
+    """A move (k,) of one node's intercepts. Times a column, it is a trend in its slope."""
 
     move: Array
     regressors: list[Regressor]

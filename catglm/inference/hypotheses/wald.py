@@ -114,7 +114,7 @@ class JointTest(NamedTuple):
     Attributes
     ----------
     covariance_df : float
-        The df of that covariance. If they are finite, the statistic is Hotelling's, a multiple of F.
+        The df of that covariance. If finite, the statistic is Hotelling's, a multiple of F.
     note : str
         Why there is no statistic, or why it is doubtful.
     """

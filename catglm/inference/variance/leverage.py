@@ -99,7 +99,7 @@ class Leverage:
         return np.where(hypotheses.any(axis=(1, 2)), np.clip(df, _LEAST_DF, most), most)
 
     def joint_df(self, hypothesis: Array) -> float:
-        """Return the df of a joint hypothesis (q, r), of which a few directions may be far weaker."""
+        """Return the df of a joint hypothesis (q, r), whose directions may differ widely."""
         q, df = len(hypothesis), float(self.df(hypothesis[None])[0])
         directions = np.linalg.qr((hypothesis @ self.whitening).T)[0].T
         if q == 1 or len(directions) < q or not len(self.shares):
