@@ -1,21 +1,24 @@
-"""Clean columns: whatever dtype came in, a plain array or codes with levels."""
+"""Clean columns, which are plain arrays or codes with levels, and tables of them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 from scipy import sparse
 
 from catglm.core import Array
 from catglm.data.sparse import SparseColumn
+from catglm.messages import listing
 
 Label = Hashable
+_KEPT = "\x1f"
+# Labels this close, for their size, are one number with a rounding error.
+_ROUNDING = 1e-9
+_ROUNDED_ZERO = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +41,14 @@ class Coded:
         counts = np.bincount(self.codes, minlength=len(self.levels))
         return [level for level, count in zip(self.levels, counts.tolist()) if count]
 
+    def compact(self) -> Coded:
+        """Return the same labels, without the levels that do not occur."""
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return replace(self, codes=codes, levels=tuple(self.levels[i] for i in used))
+
     def recode(self, targets: Sequence[Any]) -> tuple[Array, list[Any]]:
         """Return each row's position in `targets`, and the labels that occur but have none."""
-        if tuple(targets) == self.levels:
+        if targets is self.levels or tuple(targets) == self.levels:
             return self.codes.astype(np.intp, copy=False), []
         positions = match_labels(self.levels, targets)
         codes = positions.take(self.codes)
@@ -57,12 +65,29 @@ def match_labels(labels: Iterable[Any], targets: Sequence[Any]) -> Array:
     labels = list(labels)
     positions = np.array([by_value.get(label, -1) for label in labels], np.intp)
     if len(absent := np.flatnonzero(positions < 0)):
-        by_text = {_written(target): position for target, position in by_value.items()}
-        positions[absent] = [by_text.get(_written(labels[i]), -1) for i in absent]
+        by_text = {written(target): position for target, position in by_value.items()}
+        positions[absent] = [by_text.get(written(labels[i]), -1) for i in absent]
+    if rounded := [i for i in absent if positions[i] < 0 and isinstance(labels[i], float)]:
+        positions[rounded] = _match_rounded(np.array([labels[i] for i in rounded]), targets)
     return positions
 
 
-def _written(label: Any) -> str:
+def _match_rounded(values: Array, targets: Sequence[Label]) -> Array:
+    """Find the target that each number is, but for a rounding error; -1 if there is none."""
+    numbers = sorted((t, i) for i, t in enumerate(targets) if isinstance(t, int | float))
+    if not numbers:
+        return np.full(len(values), -1)
+    known, positions = np.array([t for t, _ in numbers], float), np.array([i for _, i in numbers])
+    nearest = np.searchsorted(known[:-1] / 2 + known[1:] / 2, values)
+    gaps = np.diff(known, prepend=-np.inf, append=np.inf)
+    room = np.minimum(gaps[:-1], gaps[1:])[nearest]
+    miss = np.abs(values - known[nearest])
+    allowed = _ROUNDING * np.abs(values) + _ROUNDED_ZERO * np.abs(known).max()
+    whole = (values % 1 == 0) & (known[nearest] % 1 == 0)
+    return np.where((miss <= allowed) & (miss < 1e-3 * room) & ~whole, positions[nearest], -1)
+
+
+def written(label: Any) -> str:
     """Write a label as it was typed: 0.1 in single precision is still 0.1."""
     single = isinstance(label, float) and abs(label) < 1e6 and float(np.float32(label)) == label
     return str(np.float32(label) if single else label)
@@ -84,18 +109,19 @@ def as_coded(column: Column) -> Coded:
     return Coded(codes, tuple((pd.Index(levels) if levels.dtype.kind in "mM" else levels).tolist()))
 
 
-def as_series(column: Column) -> Any:
+def as_series(column: Column, index: pd.Index | None = None) -> Any:
     """Return the column as the user's own expression expects it."""
-    if not isinstance(column, Coded):
-        column = np.asarray(column)
-        if column.dtype.metadata:
-            return (
-                pd.Series(column).dt.tz_localize("UTC").dt.tz_convert(column.dtype.metadata["zone"])
-            )
-        return pd.Series(column, copy=False) if column.ndim == 1 else column
-    if column.declared:
-        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, column.ordered))
-    return pd.Series(pd.Index(column.levels, tupleize_cols=False).take(column.codes))
+    if isinstance(column, Coded):
+        if column.declared:
+            labels = pd.Categorical.from_codes(column.codes, column.levels, column.ordered)
+            return pd.Series(labels, index)
+        return pd.Series(pd.Index(column.levels, tupleize_cols=False).take(column.codes), index)
+    values = np.asarray(column)
+    if values.dtype.metadata:
+        utc = pd.Series(values, index).dt.tz_localize("UTC")
+        return utc.dt.tz_convert(values.dtype.metadata["zone"])
+    # A copy, so that no function can alter the sample.
+    return pd.Series(values, index, copy=True) if values.ndim == 1 else values.copy()
 
 
 def concatenate(columns: Sequence[Any]) -> Column:
@@ -104,123 +130,57 @@ def concatenate(columns: Sequence[Any]) -> Column:
         parts = [c.matrix if c.position is None else c.matrix[:, [c.position]] for c in columns]
         return SparseColumn(sparse.vstack(parts, "csr"), None if columns[0].ndim == 2 else 0)
     if not isinstance(columns[0], Coded):
-        return np.concatenate(columns)
+        joined = np.concatenate(columns)
+        zone = columns[0].dtype.metadata
+        return joined.view(np.dtype(joined.dtype.str, metadata=dict(zone))) if zone else joined
     levels = tuple(dict.fromkeys(level for column in columns for level in column.levels))
     codes = np.concatenate([column.recode(levels)[0] for column in columns])
     return replace(columns[0], codes=codes, levels=levels)
 
 
-_NUMBER_KINDS = ("floating", "mixed-integer-float", "decimal", "empty", "integer-na")
-
-
-def _labels(values: Any) -> tuple[Column, Array]:
-    codes, levels = pd.factorize(values)
-    return Coded(
-        codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())
-    ), codes < 0
-
-
-def _instants(values: pd.Series) -> Array:
-    """Return dates. Those with a time zone are held in UTC, with the zone noted on the dtype."""
-    if values.dt.tz is None:
-        return values.to_numpy()
-    array = values.dt.tz_convert(None).to_numpy()
-    return array.view(np.dtype(array.dtype, metadata={"zone": str(values.dt.tz)}))
-
-
-def _clean_objects(values: pd.Series) -> tuple[Column, Array]:
-    kind = "string" if isinstance(values.dtype, pd.StringDtype) else types.infer_dtype(values)
-    if kind in ("string", "mixed", "mixed-integer", "bytes", "categorical", "interval"):
-        return _labels(values)
-    missing = values.isna().to_numpy()
-    if kind in ("integer", "boolean"):
-        filled = np.where(missing, 0, values.to_numpy(object))
-        if not -(2**63) <= filled.min(initial=0) <= filled.max(initial=0) < 2**63:
-            return _labels(values)  # Such numbers are identifiers, which floats would merge.
-        return filled.astype(np.int64 if kind == "integer" else bool), missing
-    if kind in _NUMBER_KINDS:
-        return np.where(missing, np.nan, values.to_numpy(object)).astype(float), missing
-    if kind in ("date", "datetime", "datetime64"):
-        return _instants(pd.to_datetime(values)), missing
-    if kind == "period":
-        return pd.PeriodIndex(values).to_timestamp().to_numpy(), missing
-    raise TypeError(f"values of the kind {kind!r}")
-
-
-def _clean(values: Any) -> tuple[Column, Array | None]:
-    dtype = values.dtype
-    if dtype.kind == "u" and dtype.itemsize == 8 and values.ndim == 1:
-        return _clean_objects(pd.Series(values).astype(object))
-    if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
-        array = np.asarray(values)
-        if dtype.kind in "mM":
-            return array, np.isnat(array)
-        if dtype.kind != "f":
-            return array if dtype.kind == "b" else array.astype(np.int64, copy=False), None
-        array = array.astype(float, copy=False)
-        # The minimum is NaN if any value is, and is far cheaper than a mask.
-        return array, (
-            np.isnan(np.atleast_2d(array.T)).any(axis=0) if np.isnan(array.min(initial=0)) else None
-        )
-    if values.ndim == 2:
-        return _clean(values.astype(float))
-    if isinstance(dtype, pd.CategoricalDtype):
-        codes = getattr(values, "array", values).codes
-        return Coded(codes, tuple(dtype.categories.tolist()), True, bool(dtype.ordered)), codes < 0
-    values = pd.Series(values, copy=False)
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        return _clean(values.array.__arrow_array__().to_pandas())
-    if dtype.kind in "biuf":
-        missing = values.isna().to_numpy()
-        plain = {"b": bool, "f": float}.get(dtype.kind, np.int64)
-        array = values.to_numpy(plain, na_value=np.nan if plain is float else plain(0))
-        return array, missing | np.isnan(array)
-    return _clean_objects(values)
-
-
-def _holding(owner: Any, column: Column) -> Column:
-    """Return the column with `owner` kept alive for as long as any view of it is.
-
-    Copy-on-write guards shared memory from the caller's edits only while a pandas object refers
-    to it.
-    """
-    if isinstance(column, Coded):
-        return replace(column, codes=np.asarray(_holding(owner, column.codes)))
-    if column.flags.owndata:
+def conform(column: Column, prototype: Column, name: str) -> Column:
+    """Give a column the type that it had in the fit, wherever that loses nothing."""
+    if isinstance(prototype, Coded):
+        return _conform_labels(column, prototype, name)
+    if isinstance(column, Coded) or column.dtype.kind + prototype.dtype.kind in ("ff", "ii", "bb"):
         return column
-    base = SimpleNamespace(__array_interface__=column.__array_interface__, kept=(owner, column))
-    return np.asarray(base).view(column.dtype)
+    column = np.asarray(column)
+    if column.dtype.kind == prototype.dtype.kind == "M":
+        zone = prototype.dtype.metadata
+        if bool(zone) != bool(column.dtype.metadata):
+            raise ValueError(
+                f"{name} had {'a' if zone else 'no'} time zone in the fit, unlike here. Use"
+                " .dt.tz_localize() to match it."
+            )
+        return column.view(np.dtype(column.dtype.str, metadata=dict(zone))) if zone else column
+    if {column.dtype.kind, prototype.dtype.kind} <= set("bif"):
+        with np.errstate(invalid="ignore"):
+            cast = column.astype(prototype.dtype)
+        return cast if np.array_equal(cast, column) else column
+    return column
 
 
-def clean(values: Any, name: str) -> tuple[Column, Array | None]:
-    """Return a column, which may share memory with `values`, and its missing rows if it has any."""
-    if isinstance(values, Coded):
-        return values, None
-    if isinstance(values, SparseColumn):
-        return values, (gaps if (gaps := values.missing()).any() else None)
-    owner = values
-    if isinstance(values, pd.DataFrame):
-        values = values.to_numpy()
-    elif hasattr(values, "to_pandas"):
-        values = values.to_pandas()
-    elif np.ma.isMaskedArray(values) and values.ndim > 1:
-        values = np.ma.filled(values.astype(float), np.nan)
-    elif np.ma.isMaskedArray(values) or not hasattr(values, "dtype"):
-        values = np.array(values) if np.ndim(values) != 1 else pd.Series(values)
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = np.asarray(values)[:, 0]
-    try:
-        if values.ndim not in (1, 2):
-            raise TypeError(f"{values.ndim} dimensions")
-        column, missing = _clean(values)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} cannot be read as numbers or labels: {error}.") from None
-    return _holding(owner, column), missing if missing is not None and missing.any() else None
+def _conform_labels(column: Column, prototype: Coded, name: str) -> Column:
+    if prototype.declared:
+        codes, unknown = as_coded(column).recode(prototype.levels)
+        if not unknown:
+            return replace(prototype, codes=codes)
+        if prototype.ordered:
+            raise ValueError(
+                f"{name} has the labels {listing(unknown)}, which have no place in its order in the"
+                f" fit: {listing(prototype.levels)}."
+            )
+    return replace(column, declared=False, ordered=False) if isinstance(column, Coded) else column
+
+
+def kept_name(identity: str, variables: Sequence[str]) -> str:
+    """Name a table's column that was computed from `variables`, and is void once they change."""
+    return _KEPT.join(["", identity, *variables])
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Clean columns of one length. With a `memo`, evaluated expressions are kept for reuse."""
+    """Clean columns of one length. A fit's table also keeps its computed terms; see `kept_name`."""
 
     columns: dict[str, Column]
     n_rows: int
@@ -244,8 +204,25 @@ class Table:
         return Table({name: taken(column) for name, column in self.columns.items()}, n_rows)
 
     def assign(self, columns: Mapping[str, Column]) -> Table:
-        """Add or replace columns."""
-        return Table({**self.columns, **columns}, self.n_rows)
+        """Add or replace columns. Values that were computed from a replaced one are dropped."""
+        fresh = {
+            name: column
+            for name, column in self.columns.items()
+            if name[:1] != _KEPT or columns.keys().isdisjoint(name.split(_KEPT)[2:])
+        }
+        return Table({**fresh, **columns}, self.n_rows)
+
+    def select(self, names: Iterable[str]) -> Table:
+        """Select columns."""
+        return Table({name: self.columns[name] for name in names}, self.n_rows)
+
+    @staticmethod
+    def concatenate(tables: Sequence[Table]) -> Table:
+        """Join tables that have the same columns, end to end."""
+        columns = {
+            n: concatenate([table.columns[n] for table in tables]) for n in tables[0].columns
+        }
+        return Table(columns, sum(map(len, tables)))
 
     def group_numbers(self, names: Iterable[str]) -> Array:
         """Number the distinct combinations of these columns, in order of appearance."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from catglm import limits
 from catglm.data.columns import match_labels
-from catglm.data.labels import warn_of_lookalikes
+from catglm.data.labels import missing_marks, warn_of_lookalikes
 from catglm.data.levels import SeenValues, merge_levels
 from catglm.messages import DataWarning, listing, warn
 
@@ -42,11 +42,6 @@ class Response:
     ) -> Response:
         """Settle the categories from what each part of the data shows, and what the user says."""
         present, declared = merge_levels(seen_values)
-        if not present:
-            raise ValueError(
-                "No rows are left to fit: the data are empty, or every row is incomplete or has"
-                " weight 0."
-            )
         if kind is None:
             numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in present)
             kind = "numbers" if numbers and declared is None else "nominal"
@@ -60,8 +55,14 @@ class Response:
         has_order = kind != "nominal" or categories is not None
         if categories is not None:
             declared = _checked_categories(name, categories, present)
-        elif declared is None and kind == "nominal":
-            warn_of_lookalikes(f"The response {name}", present)
+        elif kind != "counts":
+            warn_of_lookalikes(f"The response {name}", present, declared is not None)
+            if marks := [mark for mark in missing_marks(present) if str(mark).strip()]:
+                warn(
+                    f"The response {name} holds numbers beside {listing(marks)}, which is treated "
+                    "as a category. If it means missing, replace it by None.",
+                    DataWarning,
+                )
         empty: tuple[Any, ...] = ()
         if declared is not None:
             seen = set(match_labels(present, declared).tolist())

@@ -13,7 +13,8 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.core.rows import Rows, RowSource
-from catglm.data.columns import Column, Table, clean, concatenate, is_vector
+from catglm.data.cleaning import clean
+from catglm.data.columns import Column, Table, concatenate, is_vector
 from catglm.data.response import Response
 
 T = TypeVar("T")
@@ -52,10 +53,6 @@ class Sample(ABC):
     @abstractmethod
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         """Apply a function to each part of the rows."""
-
-    @abstractmethod
-    def fold(self, function: Callable[[T, Observations], T], state: T) -> T:
-        """Pass a state through the parts, one after another."""
 
     @abstractmethod
     def transform(
@@ -146,9 +143,6 @@ class Observations(Sample):
 
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         return [function(self)]
-
-    def fold(self, function: Callable[[T, Observations], T], state: T) -> T:
-        return function(state, self)
 
     def transform(
         self, function: Callable[[Observations], Observations], response: Response
@@ -275,4 +269,4 @@ class RemovedSample(Sample):
     def require_rows(self, purpose: str) -> None:
         self.in_memory(purpose)
 
-    map = fold = transform = source = _refuse
+    map = transform = source = _refuse

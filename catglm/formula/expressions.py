@@ -1,150 +1,37 @@
-"""Compile a formula's Python code, so that it reads only named columns and remembered values."""
+"""A formula's Python code: learned once from the whole sample, then applied to other rows."""
 
 from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import uuid
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from catglm.data.columns import Coded, Column, Table, as_coded, as_series, clean, concatenate
+from catglm.data.cleaning import clean
+from catglm.data.columns import (
+    Coded,
+    Column,
+    Label,
+    Table,
+    as_series,
+    conform,
+    is_vector,
+    kept_name,
+)
+from catglm.formula.analysis import Analysis, Reach, memorizing, transform_calls
 from catglm.formula.parser import Expression, FormulaError
-from catglm.formula.scope import Scope
+from catglm.formula.vocabulary import ARITHMETIC
+from catglm.formula.witness import Witness, examine, same
+from catglm.messages import listing
 
-_R_SPELLINGS = {
-    "factor": "Write C(x) for a factor.",
-    "offset": "Pass offset= instead.",
-    "cbind": "Join count columns with '+', as in 'a + b + c ~ x'.",
-    "poly": "Write x + I(x**2), or bs(x, df=3).",
-    "ns": "Write cr(x, df=3, constraints='center').",
-    "rcs": "Write cr(x, df=3, constraints='center').",
-}
-
-
-_MISSING_VALUE_TOOLS = ("fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num")
-
-
-def _summand(value: Any) -> Any:
-    """Make booleans count: numpy would add them as a logical or."""
-    return value * 1 if getattr(value, "dtype", None) == np.dtype(bool) else value
-
-
-def _same(first: Column, second: Column) -> bool:
-    if isinstance(first, Coded) or isinstance(second, Coded):
-        return as_coded(first).present() == as_coded(second).present()
-    if first.shape != second.shape:
-        return False
-    return np.array_equal(first, second) or np.allclose(first, second, 1e-9, 1e-12)
-
-
-def _is_call_to(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name and bool(node.args)
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Replace columns by slots, and stateful calls by calls on objects that can learn."""
-
-    def __init__(self, expression: Expression, scope: Scope, root: ast.AST) -> None:
-        self.expression, self.scope, self.root = expression, scope, root
-        self.variables: list[str] = []
-        self.constants: dict[str, Any] = {}
-        self.transforms: list[Any] = []
-        self.learning: list[ast.expr] = []
-        self.in_keyword = False
-        self.bound = {node.arg for node in ast.walk(root) if isinstance(node, ast.arg)} | {
-            node.id
-            for node in ast.walk(root)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-
-    def fail(self, message: str) -> FormulaError:
-        return FormulaError(message, self.expression.origin)
-
-    def slot(self, name: str) -> ast.Name:
-        if name not in self.variables:
-            self.variables.append(name)
-        return ast.Name(f"_column{self.variables.index(name)}", ast.Load())
-
-    def remember(self, name: str, called: bool = False) -> None:
-        try:
-            self.constants[name] = self.scope.constant(name, called)
-        except KeyError:
-            if not called:
-                raise self.fail(self.scope.not_found(name)) from None
-            hint = _R_SPELLINGS.get(name, f"Write np.{name}." if hasattr(np, name) else "")
-            raise self.fail(f"No function is named {name!r}. {hint}".strip()) from None
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in self.bound:
-            return node
-        # A list under a keyword, such as knots=, is a constant whatever its length.
-        if self.scope.claim(node.id, data_only=self.in_keyword, required=node is self.root):
-            return self.slot(node.id)
-        if node is self.root:
-            raise self.fail(self.scope.not_found(node.id))
-        self.remember(node.id)
-        return node
-
-    def visit_keyword(self, node: ast.keyword) -> ast.AST:
-        outer, self.in_keyword = self.in_keyword, True
-        self.generic_visit(node)
-        self.in_keyword = outer
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> ast.AST:
-        """Read a dotted column name, or a column of a DataFrame in the caller's scope."""
-        text = ast.unparse(node)
-        owner = getattr(node.value, "id", "")
-        if self.scope.claim(text, data_only=True):
-            return self.slot(text)
-        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
-        frame = self.scope.names.get(owner) if owner not in self.scope.data else None
-        if isinstance(frame, pd.DataFrame) and isinstance(key, str) and key in frame:
-            self.scope.add(text, frame[key])
-            return self.slot(text)
-        return self.generic_visit(node)
-
-    visit_Subscript = visit_Attribute
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.op, ast.Add | ast.Sub):
-            summand = ast.Name("_summand", ast.Load())
-            node.right = ast.Call(summand, [node.right], [])
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if getattr(node.func, "attr", None) in _MISSING_VALUE_TOOLS:
-            raise self.fail(
-                "Incomplete rows are dropped before terms are computed, so this would never see a"
-                " missing value. Make it a column of the data first."
-            )
-        if _is_call_to(node, "Q") and isinstance(name := getattr(node.args[0], "value", 0), str):
-            if not self.scope.claim(name, required=True):
-                raise self.fail(self.scope.not_found(name))
-            return self.slot(name)
-        if isinstance(node.func, ast.Name) and node.func.id not in self.bound:
-            self.remember(node.func.id, called=True)
-        else:
-            node.func = self.visit(node.func)
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        if stateful := getattr(self.function(node.func), "__patsy_stateful_transform__", None):
-            owner = ast.Name(f"_transform{len(self.transforms)}", ast.Load())
-            self.transforms.append(stateful())
-            learn = ast.Attribute(owner, "memorize_chunk", ast.Load())
-            self.learning.append(ast.Call(learn, node.args, node.keywords))
-            node.func = ast.Attribute(owner, "transform", ast.Load())
-        return node
-
-    def function(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Attribute):
-            return getattr(self.function(node.value), node.attr, None)
-        return self.constants.get(getattr(node, "id", ""))
+ACROSS_ROWS = (
+    "depends on the other rows, or cannot be shown not to, so it has no value on new or altered "
+    "rows. Compute it as a column before fitting."
+)
 
 
 @dataclass(eq=False)
@@ -154,101 +41,224 @@ class Program:
     Attributes
     ----------
     source : str or None
-        The rewritten code; None if the value is the one variable itself.
+        The compiled code; None if the value is the one variable itself.
+    private : set of str
+        The constants that hold rows of a frame.
     forced : bool
-        Whether C() makes it a factor. `contrast` and `levels` are C's other arguments.
-    learning : list of str
-        For each of `transforms`, innermost first, the code that shows it a table.
+        Whether C() makes it a factor. Running `options` gives C's `contrast` and `levels`.
+    identity : str or None
+        Set by `learn`. It tells these values from those of the same code in another fit.
+    prototypes : list of Column
+        Each variable without its rows, so that new rows can be given the same type.
+    witnesses : list of Witness, optional
+        For code whose insides cannot be seen, what it gave in the fit.
+    refusal : str or None
+        Why it cannot be computed on any rows but those of the fit.
     """
 
     expression: Expression
     variables: list[str]
     source: str | None = None
     constants: dict[str, Any] = field(default_factory=dict)
+    private: set[str] = field(default_factory=set)
     transforms: list[Any] = field(default_factory=list)
-    learning: list[str] = field(default_factory=list)
     forced: bool = False
-    contrast: Any = None
-    levels: Any = None
+    options: list[str] = field(default_factory=list)
+    contrast: object = None
+    levels: list[Label] | None = None
+    identity: str | None = None
+    prototypes: list[Column] = field(default_factory=list)
+    witnesses: list[Witness] | None = None
+    refusal: str | None = None
+    summarizes: bool = False
 
-    @classmethod
-    def compile(cls, expression: Expression, scope: Scope, with_options: bool = True) -> Program:
-        """Resolve the expression's names, registering its row vectors in `scope`."""
-        if expression.code.isidentifier() and scope.claim(expression.code, required=True):
-            return cls(expression, [expression.code])
-        try:
-            node = ast.parse(expression.code, mode="eval").body
-            options: ast.Call | None = None
-            if isinstance(node, ast.Call) and _is_call_to(node, "C"):
-                options, node = node, node.args[0]
-            rewriter = _Rewriter(expression, scope, node)
-            node = rewriter.visit(node)
-            source = None if isinstance(node, ast.Name) else ast.unparse(node)
-        except (SyntaxError, RecursionError, MemoryError, UnicodeError):
-            raise FormulaError(
-                "This is not valid Python. Is a '+' missing? A column name that has spaces or "
-                'symbols, or is a Python keyword, needs Q("the name").',
-                expression.origin,
-            ) from None
-        if not rewriter.variables:
-            raise FormulaError(
-                "This uses no column, nor any variable with a value for each row.",
-                expression.origin,
-            )
-        learning = [ast.unparse(call) for call in rewriter.learning]
-        program = cls(
-            expression,
-            rewriter.variables,
-            source,
-            rewriter.constants,
-            rewriter.transforms,
-            learning,
-            options is not None,
-        )
-        if options is not None and with_options and (options.args[1:] or options.keywords):
-            program._read_options(options, scope)
-        return program
+    @property
+    def learned(self) -> bool:
+        """Whether it has nothing more to learn from the sample."""
+        return self.identity is not None or (self.source is None and not self.options)
 
-    def _read_options(self, call: ast.Call, scope: Scope) -> None:
-        call.args[0] = ast.Constant(None)
-        names = {}
-        for node in ast.walk(call):
-            if isinstance(node, ast.Name):
-                try:
-                    names[node.id] = scope.constant(node.id)
-                except KeyError:
-                    raise FormulaError(
-                        f"Nothing is named {node.id!r}.", self.expression.origin
-                    ) from None
-        names["C"] = lambda _, contrast=None, levels=None: (contrast, levels)
-        self.contrast, self.levels = self._run(ast.unparse(call), names)
+    @property
+    def key(self) -> str:
+        """The name under which the fit's table keeps the values."""
+        return kept_name(str(self.identity), self.variables)
 
-    def _run(self, source: str, names: dict[str, Any]) -> Any:
+    def _fail(self, message: str) -> FormulaError:
+        return FormulaError(f"{self.expression.code} {message}", self.expression.origin)
+
+    def bind(self, value: object, private: bool) -> ast.Name:
+        """Keep a value as a constant, and return the name that the code can call it by."""
+        name = f"_constant{len(self.constants)}"
+        self.constants[name] = value
+        if private:
+            self.private.add(name)
+        return ast.Name(name, ast.Load())
+
+    def run(self, source: str, names: dict[str, Any]) -> Any:
+        """Evaluate code, and blame any error on this expression."""
         try:
             with np.errstate(all="ignore"):
                 return eval(source, names)
         except Exception as error:
-            message = f"{self.expression.code} failed: {type(error).__name__}: {error}"
             if "outermost knots" in str(error):
-                message = (
-                    f"{self.expression.code} has values outside the range that its spline was "
-                    "fitted on. Refit with lower_bound= and upper_bound= in bs(), or use cr()."
-                )
-            raise FormulaError(message, self.expression.origin) from error
+                raise self._fail(
+                    "has values outside the range that its spline was fitted on. Refit with "
+                    "lower_bound= and upper_bound= in bs(), or use cr()."
+                ) from error
+            raise self._fail(f"failed: {type(error).__name__}: {error}") from error
 
-    def _names(self, table: Table, transforms: list[Any]) -> dict[str, Any]:
-        names = {
+    def _names(self, table: Table, index: pd.Index | None = None) -> dict[str, Any]:
+        columns = [table.columns[name] for name in self.variables]
+        if self.prototypes:
+            columns = list(map(conform, columns, self.prototypes, self.variables))
+        return {
             **self.constants,
-            "_summand": _summand,
-            **{f"_transform{i}": t for i, t in enumerate(transforms)},
+            **ARITHMETIC,
+            **{f"_transform{i}": transform for i, transform in enumerate(self.transforms)},
+            **{f"_column{i}": as_series(column, index) for i, column in enumerate(columns)},
         }
-        for position, variable in enumerate(self.variables):
-            column = table.columns[variable]
-            # Integer arithmetic overflows silently. Inside C(), whole numbers are labels.
-            if not (isinstance(column, Coded) or self.forced) and column.dtype.kind == "i":
-                column = column.astype(float)
-            names[f"_column{position}"] = as_series(column)
-        return names
+
+    def _column(self, value: Any, n_rows: int) -> Column:
+        if np.ndim(value) == 0 or len(value) != n_rows:
+            raise self._fail("does not give one value for each row.")
+        column, missing = clean(value, self.expression.code)
+        if missing is not None:
+            raise self._fail(
+                f"is undefined (NaN) at {missing.sum():,} rows, although its variables are not "
+                "missing there. Change the term, or filter those rows out."
+            )
+        return column
+
+    def _compute(self, table: Table) -> Column:
+        return self._column(self.run(str(self.source), self._names(table)), len(table))
+
+    def learn(self, table: Table, index: pd.Index | None = None) -> Column:
+        """Return the values on the whole sample, and learn how to get them on other rows."""
+        index = pd.RangeIndex(len(table)) if index is None else index
+        names = self._names(table, index)
+        self._read_options(names)
+        self.identity = uuid.uuid4().hex
+        if self.source is None:
+            self._keep_only("_column0")
+            return table.columns[self.variables[0]]
+        analysis = Analysis(names, len(table), self.run, self.bind)
+        try:
+            node, value, reach = analysis.visit(ast.parse(self.source, mode="eval").body)
+        except TypeError as error:
+            raise self._fail(f"failed: {error}.") from error
+        column = self._column(value, len(table))
+        self.summarizes |= analysis.summarized
+        if reach != Reach.OTHER_ROWS:
+            self.source = self._keep_only(ast.unparse(node))
+            table = table.select(self.variables)
+            self.prototypes = list(map(_prototype, table.columns.values()))
+            # A code means nothing for a label that the fit did not declare.
+            if ".cat.codes" in self.source:
+                self.prototypes = [
+                    replace(p, ordered=p.declared) if isinstance(p, Coded) else p
+                    for p in self.prototypes
+                ]
+        if reach == Reach.UNKNOWN:
+            column = self._without_overflow(table, column)
+            self.witnesses = examine(self._compute, table, column)
+        if reach == Reach.OTHER_ROWS or (reach == Reach.UNKNOWN and self.witnesses is None):
+            self._confine(value, index)
+        return column
+
+    def _read_options(self, names: dict[str, Any]) -> None:
+        for source in self.options:
+            self.summarizes |= "_column" in source
+            reader = {"_options": lambda contrast=None, levels=None: (contrast, levels)}
+            contrast, levels = self.run(source, names | reader)
+            self.contrast = self.contrast if contrast is None else contrast
+            if levels is not None:
+                self.levels = self._labels(levels)
+
+    def _labels(self, levels: Any) -> list[Label]:
+        if not is_vector(levels):
+            raise self._fail(f"needs a list, in order, for levels=, not {levels!r}.")
+        labels = pd.Index(list(levels), tupleize_cols=False)
+        if labels.has_duplicates:
+            raise self._fail(f"repeats {listing(labels[labels.duplicated()])} in levels=.")
+        return labels.tolist()
+
+    def _keep_only(self, source: str) -> str:
+        """Forget the variables and constants that the code does not read, and renumber its slots."""
+        tree = ast.parse(source)
+        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        read = {node.id for node in nodes}
+        slots = {f"_column{i}": v for i, v in enumerate(self.variables) if f"_column{i}" in read}
+        for node in nodes:
+            if node.id in slots:
+                node.id = f"_column{list(slots).index(node.id)}"
+        self.variables = list(slots.values())
+        self.constants = {name: value for name, value in self.constants.items() if name in read}
+        self.private &= read
+        return ast.unparse(tree)
+
+    def _without_overflow(self, table: Table, column: Column) -> Column:
+        """Give a function floats, if its arithmetic wraps around on integers."""
+        whole = [
+            n for n, c in table.columns.items() if not isinstance(c, Coded) and c.dtype == np.int64
+        ]
+        if not whole or isinstance(column, Coded):
+            return column
+
+        def with_integers_as(dtype: type) -> Column | None:
+            names = self._names(table)
+            slots = (f"_column{self.variables.index(name)}" for name in whole)
+            try:
+                value = self.run(
+                    str(self.source), names | {s: names[s].astype(dtype) for s in slots}
+                )
+                return self._column(value, len(table))
+            except FormulaError:
+                return None
+
+        if (rough := with_integers_as(float)) is None or same(rough, column):
+            return column
+        # Python's integers cannot wrap around. If they agree, the difference is a matter of type.
+        if (exact := with_integers_as(object)) is not None and same(exact, column):
+            return column
+        self.prototypes = [
+            np.asarray(prototype, float) if name in whole else prototype
+            for name, prototype in zip(self.variables, self.prototypes)
+        ]
+        return rough
+
+    def _confine(self, value: object, index: pd.Index) -> None:
+        """Keep to the fitted rows a value that depends on other rows."""
+        if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(index):
+            if value.index.nlevels > index.nlevels or value.index.isin(index).all():
+                raise self._fail(
+                    "gives its rows in another order or with another index than the data's, so "
+                    "they could be matched by label or by position. End it with .to_numpy() to "
+                    "match by position, or compute it as a column first."
+                )
+        self.constants, self.private, self.transforms, self.prototypes = {}, set(), [], []
+        self.refusal = ACROSS_ROWS
+
+    def require_unchanged(self) -> None:
+        """Raise a ValueError if a function no longer gives what it gave in the fit."""
+        if self.witnesses and not self.refusal:
+            table, values, _ = self.witnesses[0]
+            if not same(self._compute(table), values):
+                raise ValueError(
+                    f"{self.expression.code} no longer gives the values that it gave in the fit: a "
+                    "function in it, or something that it reads, has changed. Restore it, or refit."
+                )
+
+    def evaluate(self, table: Table) -> Column:
+        """Return the value on each row. The first table that a program sees is its sample."""
+        if not self.learned:
+            return self.learn(table)
+        if self.source is None:
+            return table.columns[self.variables[0]]
+        if (kept := table.columns.get(self.key)) is not None:
+            return kept
+        if self.refusal:
+            raise ValueError(f"{self.expression.code} {self.refusal}")
+        self.require_unchanged()
+        return self._compute(table)
 
     def teach(self, position: int, learned: dict[str, Any], table: Table) -> dict[str, Any]:
         """Return what the transform at `position` knows after it has also seen this table."""
@@ -256,10 +266,8 @@ class Program:
         # A copy, so that a task that is run twice counts its rows once.
         vars(transform).update(copy.deepcopy(learned))
         if len(table):
-            self._run(
-                self.learning[position],
-                self._names(table, [*self.transforms[:position], transform]),
-            )
+            call = transform_calls(str(self.source))[position]
+            self.run(memorizing(call), self._names(table) | {f"_transform{position}": transform})
         return vars(transform)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -268,58 +276,18 @@ class Program:
         return {**vars(self), "transforms": transforms, "contrast": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, transforms=[kind() for kind, _ in state["transforms"]])
-        for transform, (_, learned) in zip(self.transforms, state["transforms"]):
-            vars(transform).update(learned)
+        vars(self).update(state, transforms=[revive(*pair) for pair in state["transforms"]])
 
-    def evaluate(self, table: Table) -> Column:
-        """Return the expression's value on each row."""
-        if self.source is None:
-            return table.columns[self.variables[0]]
-        if table.memo is not None and self in table.memo:
-            return table.memo[self]
-        code = self.expression.code
-        value = self._run(self.source, self._names(table, self.transforms))
-        if np.ndim(value) == 0 or len(value) != len(table):
-            raise FormulaError(
-                f"{code} does not give one value for each row.", self.expression.origin
-            )
-        column, missing = clean(value, code)
-        if missing is not None:
-            raise FormulaError(
-                f"{code} is undefined (NaN) at {missing.sum():,} rows, although its variables are "
-                "not missing there. Change the term, or filter those rows out.",
-                self.expression.origin,
-            )
-        if table.memo is not None:
-            table.memo[self] = column
-        return column
 
-    def probe(self, table: Table, whole: Column | None = None) -> Table | None:
-        """Return the rows with the extreme values, or None if a row's value is not the same alone.
+def _prototype(column: Column) -> Column:
+    if not isinstance(column, Coded):
+        return np.empty(0, column.dtype)
+    levels = column.levels if column.declared else ()
+    return Coded(np.empty(0, np.intp), levels, column.declared, column.ordered)
 
-        That tells I(x - x.mean()) from a function of one row. `whole` is the value on `table`,
-        if that is known already.
-        """
-        if self.source is None or not len(table):
-            return Table({}, 0)
-        whole = self.evaluate(table) if whole is None else whole
-        ranks = whole.codes if isinstance(whole, Coded) else whole.reshape(len(whole), -1)[:, 0]
-        rows = np.array([ranks.argmin(), ranks.argmax()])
-        probes = Table({name: table.columns[name][rows] for name in self.variables}, 2)
-        try:
-            alone = [self.evaluate(probes.take(slice(i, i + 1))) for i in (0, 1)]
-        except FormulaError:
-            return None
-        return probes if all(map(_same, alone, (whole[row : row + 1] for row in rows))) else None
 
-    def is_row_wise(self, probes: Sequence[Table | None]) -> bool:
-        """Tell from each part's `probe` whether a row's value is independent of the other rows."""
-        if None in probes:
-            return False
-        tables = [table for table in probes if table]
-        if len(tables) < 2:
-            return True
-        # What is constant within each part shows only when the parts meet.
-        columns = {n: concatenate([table.columns[n] for table in tables]) for n in self.variables}
-        return self.probe(Table(columns, 2 * len(tables))) is not None
+def revive(kind: type, learned: dict[str, Any]) -> Any:
+    """Rebuild a stateful transform from what it has learned."""
+    transform = kind()
+    vars(transform).update(learned)
+    return transform

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,6 +39,10 @@ def numbers(column: Column, name: str, negative: bool = True) -> Array:
     return column.astype(float)
 
 
+def _within(positions: Array | None, rows: Array) -> Array:
+    return rows if positions is None else positions[rows]
+
+
 def _split(column: Column) -> list[Column]:
     return [column] if isinstance(column, Coded) or column.ndim == 1 else list(column.T)
 
@@ -51,27 +56,43 @@ def any_missing(missing: Mapping[str, Array], n_rows: int, policy: str = "drop")
 
 
 class Cleaned(NamedTuple):
-    """The usable rows of one part of the data, before the categories are known."""
+    """The usable rows of one part of the data, before the categories are known.
+
+    `gaps` counts the missing values in each column. The rest is as in `Observations`.
+    """
 
     table: Table
-    outcome: Coded
     weights: Array | None
     labels: pd.Index
     positions: Array | None
+    outside: Table | None
     n_missing: int
     n_zero_weight: int
-    outside: Table | None
+    gaps: tuple[tuple[str, int], ...] = ()
+    outcome: Coded = Coded(np.empty(0, np.intp), ())
 
 
-class PartSummary(NamedTuple):
+class Tally(NamedTuple):
     """What the whole sample needs to know of each part."""
 
     seen: SeenValues
     ordered: bool
+    gaps: tuple[tuple[str, int], ...]
     n_missing: int
     n_zero_weight: int
     n_observations: int
     weight: float
+
+
+def _why_empty(tallies: list[Tally], n_missing: int, n_zero_weight: int) -> str:
+    gaps = sum((Counter(dict(tally.gaps)) for tally in tallies), Counter[str]())
+    if not n_missing:
+        return "every row has weight 0." if n_zero_weight else "the data are empty."
+    counts = ", ".join(f"{name.strip('()')} ({count:,})" for name, count in gaps.most_common(5))
+    return (
+        f"{n_missing:,} rows are incomplete{', and the others have weight 0' * bool(n_zero_weight)}."
+        + (f" Values are missing in {counts}. Fill such a column, or leave it out." * bool(gaps))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +138,15 @@ class Gatherer:
         )
 
     def clean(self, scope: Scope) -> Cleaned:
-        """Drop incomplete and weightless rows, and give each count an observation."""
+        """Drop incomplete and weightless rows, and read the response."""
+        return self.with_outcome(self.usable_rows(scope))
+
+    def select(self, table: Table, incomplete: Array, unplaced: Array, labels: pd.Index) -> Cleaned:
+        """Clean a table that is already read. The `unplaced` rows lack their cluster."""
+        return self.with_outcome(self._usable(table, incomplete, unplaced, labels))
+
+    def usable_rows(self, scope: Scope) -> Cleaned:
+        """Drop incomplete and weightless rows."""
         table, missing = scope.read()
         # A gap in these is a fault in the design, and no reason to drop a row.
         gaps = {n: missing.pop(n) for n in (self.fpc, *self.replicates) if n in missing}
@@ -127,7 +156,10 @@ class Gatherer:
                 raise ValueError(f"{name.strip('()')} is missing in {count:,} rows. Fill it.")
         missing |= gaps
         unplaced = {n: missing[n] for n in self._cluster_names.values() if n in missing}
-        return self.select(table, incomplete, any_missing(unplaced, len(table)), scope.row_labels())
+        part = self._usable(
+            table, incomplete, any_missing(unplaced, len(table)), scope.row_labels()
+        )
+        return part._replace(gaps=tuple((name, int(rows.sum())) for name, rows in missing.items()))
 
     def _clusters(self, table: Table) -> dict[str, Column]:
         return {key: table.columns[name] for key, name in self._cluster_names.items()}
@@ -149,57 +181,57 @@ class Gatherer:
         rows = np.flatnonzero(left_out & ~unplaced)
         return Table(self._clusters(table), len(table)).take(rows) if len(rows) else None
 
-    def select(self, table: Table, incomplete: Array, unplaced: Array, labels: pd.Index) -> Cleaned:
-        """Keep the rows that are complete and have weight. `unplaced` lack a cluster."""
+    def _usable(
+        self, table: Table, incomplete: Array, unplaced: Array, labels: pd.Index
+    ) -> Cleaned:
         positions = np.flatnonzero(~incomplete) if incomplete.any() else None
-        weights = None
         n_complete = len(table) if positions is None else len(positions)
-
-        def kept(rows: Array) -> Array:
-            return rows if positions is None else positions[rows]
-
+        weights = None
         if self.weights is not None:
             column = table.columns[self.weights]
-            name = {"frequency": "freq_weights"}.get(self.weighting or "", "sampling_weights")
-            weights = numbers(
-                column if positions is None else column[positions], name, negative=False
-            )
+            name = "freq_weights" if self.weighting == "frequency" else "sampling_weights"
+            weights = numbers(column if positions is None else column[positions], name, False)
             if not weights.all():
-                positions = kept(np.flatnonzero(weights))
+                positions = _within(positions, np.flatnonzero(weights))
                 weights = weights[weights > 0]
         used = table if positions is None else table.take(positions)
-        if self.grouped and len(used):
-            names = [f"The count column {label}" for label in self._count_labels()]
-            counts = np.column_stack(
-                [numbers(p.evaluate(used), name, False) for p, name in zip(self.response, names)]
-            )
-            rows, codes = counts.nonzero()
-            weights = counts[rows, codes] * (1.0 if weights is None else weights[rows])
-            positions = kept(rows)
-            used = used.take(rows)
-            n_used = int(counts.any(axis=1).sum())
-            outcome = Coded(codes, self._count_labels(), declared=True)
-        else:
-            outcome, n_used = self._outcome(used), len(used)
-        columns: dict[str, Column] = {
-            name: numbers(used.columns[name], "offset") for name in self.offsets
-        }
+        columns: dict[str, Column] = {n: numbers(used.columns[n], "offset") for n in self.offsets}
         return Cleaned(
             used.assign(columns | self._clusters(used) | self._replicates(used)),
-            outcome,
             weights,
             labels,
             positions,
-            len(table) - n_complete,
-            n_complete - n_used,
             self._outside(table, incomplete, unplaced),
+            len(table) - n_complete,
+            n_complete - len(used),
         )
 
-    def _outcome(self, table: Table) -> Coded:
-        if not len(table):
-            return Coded(np.empty(0, np.intp), ())
+    def with_outcome(self, part: Cleaned) -> Cleaned:
+        """Read the response, giving each count that is not 0 an observation."""
+        if not len(part.table):
+            return part
+        for program in self.response:
+            if program.learned:
+                continue
+            index = part.labels if part.positions is None else part.labels.take(part.positions)
+            values = program.learn(part.table, index)
+            part = part._replace(table=part.table.assign({program.key: values}))
+        columns = [program.evaluate(part.table) for program in self.response]
+        if not self.grouped:
+            return part._replace(outcome=self._outcome(columns[0]))
+        names = [f"The count column {label}" for label in self._count_labels()]
+        counts = np.column_stack([numbers(c, name, False) for c, name in zip(columns, names)])
+        rows, codes = counts.nonzero()
+        return part._replace(
+            table=part.table.take(rows),
+            weights=counts[rows, codes] * (1.0 if part.weights is None else part.weights[rows]),
+            positions=_within(part.positions, rows),
+            n_zero_weight=part.n_zero_weight + int((~counts.any(axis=1)).sum()),
+            outcome=Coded(codes, self._count_labels(), declared=True),
+        )
+
+    def _outcome(self, column: Column) -> Coded:
         program = self.response[0]
-        column = program.evaluate(table)
         if not isinstance(column, Coded) and column.ndim > 1:
             raise ValueError(
                 f"The response {program.expression.code} has several columns. Join count columns"
@@ -208,20 +240,21 @@ class Gatherer:
         return as_coded(column)
 
     @staticmethod
-    def summarize(part: Cleaned) -> PartSummary:
+    def summarize(part: Cleaned) -> Tally:
         """Summarize one part."""
         outcome = part.outcome
-        seen = SeenValues(0, tuple(outcome.present()), outcome.levels if outcome.declared else None)
         weight = len(outcome) if part.weights is None else part.weights.sum()
-        return PartSummary(
-            seen, outcome.ordered, part.n_missing, part.n_zero_weight, len(outcome), weight
-        )
+        sizes = part.n_missing, part.n_zero_weight, len(outcome), weight
+        return Tally(SeenValues.of(outcome), outcome.ordered, part.gaps, *sizes)
 
     def settle(
-        self, summaries: list[PartSummary]
+        self, summaries: list[Tally]
     ) -> tuple[Response, Provenance, Callable[[Cleaned], Observations]]:
         """Learn the categories from every part. The function then finishes any one part."""
-        filled = [summary for summary in summaries if summary.n_observations] or summaries
+        n_missing, n_zero, n_observations, weight = map(sum, list(zip(*summaries))[3:])
+        if not n_observations:
+            raise ValueError(f"No rows are left to fit: {_why_empty(summaries, n_missing, n_zero)}")
+        filled = [summary for summary in summaries if summary.n_observations]
         seen_values = [summary.seen for summary in filled]
         agree = all(
             summary.ordered and summary.seen.declared == seen_values[0].declared
@@ -237,7 +270,6 @@ class Gatherer:
         response = Response.learn(
             name, seen_values, first.levels if self.categories is None else self.categories, kind
         )
-        n_missing, n_zero, n_observations, weight = map(sum, list(zip(*summaries))[2:])
         if self.grouped and self.weighting == "sampling":
             raise ValueError(
                 "sampling_weights do not apply to grouped counts. Give each sampled unit its own"
@@ -251,14 +283,8 @@ class Gatherer:
         factor = n_observations / weight if weighting == "sampling" else 1.0
         return response, provenance, partial(self.finish, response, provenance, factor)
 
-    def require_row_wise(self, probe_all: Callable[[Any], list[Table | None]]) -> None:
-        """Refuse a response such as pd.qcut(u, 3), which other rows would give another meaning."""
-        for program in self.response:
-            if program.source and not program.is_row_wise(probe_all(program.probe)):
-                raise ValueError(
-                    f"The response {program.expression.code} depends on all the rows at once, so it"
-                    " cannot be computed by partition or on new data. Make it a column first."
-                )
+    def require_row_wise(self, probe_all: Any) -> None:
+        """Do nothing: a response that depends on other rows refuses new ones by itself."""
 
     def whole(self, part: Cleaned) -> Observations:
         """Finish a part that is all the data."""

@@ -9,49 +9,49 @@ from catglm.data.levels import SeenValues
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Encoder
 from catglm.formula.expressions import Program
-from catglm.formula.factors import Factor, learn_transforms, sight
-from catglm.formula.parser import Expression
-from catglm.formula.scope import Scope
-
-
-def compile_all(expressions: Iterable[Expression], scope: Scope) -> dict[str, Program]:
-    """Compile each distinct expression, by its code."""
-    return {e.code: Program.compile(e, scope) for e in dict.fromkeys(expressions)}
+from catglm.formula.factors import Factor, seen_values
+from catglm.formula.partitions import PartitionedSample, learn_by_parts
 
 
 def _rows_of(part: Observations) -> Table:
     return part.by_row().table
 
 
+def learn_programs(programs: Iterable[Program], sample: Sample) -> Sample:
+    """Show each program the whole sample. A sample in memory then keeps the computed values."""
+    if not (pending := [program for program in programs if not program.learned]):
+        return sample
+    if isinstance(sample, PartitionedSample):
+        learn_by_parts(pending, sample.parts, _rows_of)
+        return sample
+    observations = sample.in_memory("Computing terms")
+    rows = observations.by_row()
+    values = {program: program.learn(rows.table, rows.index) for program in pending}
+    repeats = observations.row_numbers() if observations.grouped else slice(None)
+    return observations.assign({p.key: v[repeats] for p, v in values.items() if p.source})
+
+
 def learn_encoder(
     programs: Mapping[str, Program],
     sample: Sample,
-    table_of: Callable[[Observations], Table] = _rows_of,
+    table_of: Callable[[Observations], Table] | None = None,
 ) -> tuple[Encoder, Sample]:
-    """Learn each factor from the sample, which gains a column for each frozen factor."""
-    for program in programs.values():
-        learn_transforms(
-            program,
-            lambda teach, state: sample.fold(
-                lambda known, part: teach(known, table_of(part)), state
-            ),
-        )
+    """Learn each factor from the sample's rows, or from the rows that `table_of` makes of them."""
+    if table_of is None:
+        sample = learn_programs(programs.values(), sample)
 
-    def sight_all(part: Observations) -> list[SeenValues]:
-        table = table_of(part)
-        return [sight(program, table) for program in programs.values()] if len(table) else []
+    def seen_in(part: Observations) -> list[SeenValues]:
+        rows = part.by_row()
+        table, weights = (table_of(part), None) if table_of else (rows.table, rows.weights)
+        return [seen_values(p, table, weights) for p in programs.values()] if len(table) else []
 
     factors = {code: Factor(program) for code, program in programs.items()}
-    for factor, seen_values in zip(factors.values(), zip(*filter(None, sample.map(sight_all)))):
-        factor.frozen = not factor.program.is_row_wise([seen.probe for seen in seen_values])
-        if factor.frozen:
-            rows = sample.in_memory(f"{factor.code}, whose value depends on other rows,")
-            if table_of is not _rows_of:
-                raise ValueError(
-                    f"The value of {factor.code} in one row depends on the other rows. Compute it "
-                    "as a column first, or use center() or standardize()."
-                )
-            values = factor.program.evaluate(table_of(rows))
-            sample = rows.assign({factor.code: values[rows.row_numbers()]})
-        factor.learn_levels(list(seen_values), max(sample.nobs, sample.totals.n_observations))
+    n_observations = max(sample.nobs, sample.totals.n_observations)
+    for factor, seen in zip(factors.values(), zip(*filter(None, sample.map(seen_in)))):
+        if table_of is not None and factor.program.refusal:
+            raise ValueError(
+                f"The value of {factor.code} in one row depends on other rows. Compute it as a "
+                "column first."
+            )
+        factor.learn_levels(list(seen), n_observations)
     return Encoder(factors), sample

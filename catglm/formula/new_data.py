@@ -10,14 +10,18 @@ import pandas as pd
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.data.columns import Table, is_vector
+from catglm.data.cleaning import to_pandas
+from catglm.data.columns import Table, as_coded, is_vector
 from catglm.data.sparse import SparseColumn, own_matrix
 from catglm.formula.encoder import Encoder
+from catglm.formula.factors import Factor
 from catglm.formula.gathering import any_missing
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import Scope
+from catglm.messages import check_choice
 
 OFFSET = "(offset)"
+UNSEEN = ("error", "nan", "reference", "average")
 
 
 class NewRows(NamedTuple):
@@ -38,8 +42,7 @@ class NewRows(NamedTuple):
 
 def labelled_columns(exog: Any, names: Sequence[str] | None = None) -> Any:
     """Label an array's columns, by `names` or as x1, x2, ... A DataFrame keeps its own labels."""
-    if hasattr(exog, "to_pandas"):
-        exog = exog.to_pandas()
+    exog = to_pandas(exog)
     if isinstance(exog, pd.Series):
         exog = exog.to_frame(exog.name or (names or ["x1"])[0])
     if isinstance(exog, pd.DataFrame):
@@ -85,12 +88,6 @@ def claim_all(scope: Scope, names: Iterable[str], encoder: Encoder) -> None:
             continue
         if name == OFFSET:
             raise ValueError("The fit's offset was a vector. Pass offset= for the new rows too.")
-        if name in encoder.factors and encoder.factors[name].frozen:
-            raise ValueError(
-                f"The value of {name} in one row depends on the other rows, so on new data it "
-                "would mean something else. Use center() or standardize(), or compute it as a "
-                "column before fitting."
-            )
         raise ValueError(f"The new data lack {name!r}, which the model uses. Add that column.")
     if scope.n_rows is None:
         scope.n_rows = max(map(len, scope.data.values()), default=0)
@@ -103,3 +100,33 @@ def complete_rows(scope: Scope) -> NewRows:
         return NewRows(table, scope.row_labels())
     complete = np.flatnonzero(~any_missing(missing, len(table)))
     return NewRows(table.take(complete), scope.row_labels(), complete)
+
+
+def _stand_in(factor: Factor, unseen: str) -> int:
+    if unseen == "reference":
+        return (factor.codings[False].baseline or 0) if False in factor.codings else 0
+    if unseen == "average" and factor.shares is None:
+        raise ValueError(
+            "This fit was saved without its levels' shares, which unseen='average' needs. Fit it "
+            "again, or pass unseen='reference' or 'nan'."
+        )
+    return len(factor.levels)
+
+
+def with_unseen(rows: NewRows, encoder: Encoder, unseen: str) -> NewRows:
+    """Deal with the levels that the fit never saw, in the way that `unseen` names."""
+    check_choice("unseen", unseen, UNSEEN)
+    if unseen == "error" or not len(table := rows.table):
+        return rows
+    positions = {
+        factor: factor.positions(as_coded(factor.program.evaluate(table)))
+        for factor in encoder.factors.values()
+        if not factor.width and all(name in table.columns for name in factor.variables)
+    }
+    positions = {factor: codes for factor, codes in positions.items() if codes.min() < 0}
+    if unseen != "nan" or not positions:
+        filled = {f.key: np.where(c < 0, _stand_in(f, unseen), c) for f, c in positions.items()}
+        return rows._replace(table=table.assign(filled))
+    seen = np.flatnonzero(np.min(list(positions.values()), axis=0) >= 0)
+    complete = seen if rows.complete is None else rows.complete[seen]
+    return rows._replace(table=table.take(seen), complete=complete)

@@ -14,6 +14,7 @@ from patsy import Origin, PatsyError
 
 from catglm import limits
 from catglm.formula.patsy_internals import parse_formula, python_tokenize
+from catglm.messages import DataWarning, warn
 
 WRAPPERS = ("global", "local", "stereotype")
 _WRAPPER_CALL = re.compile(rf"({'|'.join(WRAPPERS)})\s*\(")
@@ -21,6 +22,8 @@ _LONE_DOT = re.compile(r"(?<![\w)\]\"'])\.(?!\w)")
 # What '.' means where the columns do not matter.
 _STAND_INS = ("(first)", "(second)")
 _OPERATORS = ("", "~", "+", "-", "*", "/", ":", "(", "|")
+_JOINED = re.compile(r"[\w)] ?[-+*/:] ?[\w(]")
+_STRING = re.compile(r"'[^']*'|\"[^\"]*\"")
 _LONE_BAR = (
     "'|' does not split a formula into parts. For mlogit's 'cost | income | time', write "
     "'cost + income + local(time)': an attribute is global, and a case's variable local, by "
@@ -336,7 +339,8 @@ class _Expander:
             reason = (
                 "'~' may appear once only." if node.type == "~" else "Put arithmetic in I(...)."
             )
-            raise FormulaError(f"This is not a term. {reason}", self.origin(node))
+            place = self.origin(node)
+            raise FormulaError(f"This is not a term. {reason}{_quoting_hint(place)}", place)
         origin = self.origin(node.token)
         code = node.token.extra
         if origin.start in self.bars and self.bars[origin.start].close == origin.end:
@@ -393,7 +397,8 @@ def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
         random = part.origin.start + 1 in expander.bars or part.origin.start in expander.bars
         if part.type != "PYTHON_EXPR" or random or _WRAPPER_CALL.match(part.token.extra):
             raise FormulaError(
-                "The left side must be the response, or count columns joined by '+'.",
+                "The left side must be the response, or count columns joined by '+'."
+                + _quoting_hint(expander.origin(part)),
                 expander.origin(part),
             )
     return tuple(Expression(part.token.extra, expander.origin(part.token)) for part in parts)
@@ -433,6 +438,30 @@ def parse(text: str, others: Iterable[str] = ()) -> Formula:
     others = tuple(others)
     groups = {group.code for term in _parse(text, others).random for group in term.groups}
     return _parse(text, tuple(n for n in others if groups.isdisjoint((quote(n), f"C({quote(n)})"))))
+
+
+def check_bare_names(text: str, columns: Iterable[str]) -> None:
+    """Refuse a column such as pre-post written bare, which would be read as an operation."""
+    if not isinstance(text, str) or not _JOINED.search(text):
+        return
+    bare = _STRING.sub(lambda match: " " * len(match[0]), text)
+    for name in (name for name in columns if name in bare and _JOINED.search(name)):
+        if match := re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            message = (
+                f"{name} is read as an operation, but the data have a column of that name. Write "
+                f"Q({name!r}) for the column, or space the operation differently."
+            )
+            if "-" in name:
+                raise FormulaError(message, Origin(text, *match.span()))
+            warn(message, DataWarning)
+
+
+def _quoting_hint(origin: Origin) -> str:
+    """Suggest Q() if the fault lies in something that could be a name, such as IL-6."""
+    for match in re.finditer(r"\w+(?:[-/]\w+)+", origin.code):
+        if match.start() < origin.end and origin.start < match.end():
+            return f" If {match[0]} is the name of a column, write Q({match[0]!r})."
+    return ""
 
 
 def has_random_terms(text: str) -> bool:

@@ -9,22 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
 from patsy import EvalEnvironment
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.data.columns import Column, Table, clean, is_names, is_vector
+from catglm.data.cleaning import clean, to_pandas
+from catglm.data.columns import Column, Table, is_names, is_vector
 from catglm.data.sparse import SparseColumn, is_sparse_series, join_series, own_matrix
-from catglm.formula.transforms import TRANSFORMS
+from catglm.formula.vocabulary import PATSY, is_data
 from catglm.messages import listing, suggestion
 
-PROVIDED: dict[str, Any] = {
-    **vars(builtins),
-    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    **TRANSFORMS,
-    "np": np,
-}
+PROVIDED: dict[str, Any] = {**vars(builtins), **PATSY, "np": np}
 # From pandas 3, a shallow copy of a frame is safe from later edits to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
@@ -36,6 +31,17 @@ def caller_names(eval_env: Any) -> Mapping[str, Any]:
     return EvalEnvironment.capture(eval_env, reference=2).namespace
 
 
+def _snapshot(value: Any) -> Any:
+    """Return a value that the caller's later edits cannot reach."""
+    if isinstance(value, pd.DataFrame):
+        return value.copy(deep=not _COPY_ON_WRITE)
+    return copy.deepcopy(value) if is_data(value) else value
+
+
+def _length(vector: Any) -> int:
+    return vector.shape[0] if sparse.issparse(vector) else len(vector)
+
+
 class Scope:
     """Collects the row vectors that a model uses, and checks that they line up."""
 
@@ -45,17 +51,18 @@ class Scope:
         self.constants: dict[str, Any] = {}
         self.index: pd.Index | None = None
         self.n_rows: int | None = None
-        if hasattr(data, "to_pandas"):
-            data = data.to_pandas()
-        elif isinstance(data, np.ndarray) and data.dtype.names:
+        # Each raises a ValueError if a function that was read has changed since.
+        self.checks: list[Callable[[], None]] = []
+        data = to_pandas(data)
+        if isinstance(data, np.ndarray) and data.dtype.names:
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
             data = data.copy(deep=False)
             self.index, self.n_rows = data.index, len(data)
         elif not (data is None or isinstance(data, Mapping)):
             raise ValueError(
-                f"data must be a DataFrame or a dict of columns, not a {type(data).__name__}. "
-                "To fit arrays, use CatGLM(endog, exog)."
+                f"data must be a DataFrame, a dict of columns or a list of records, not a "
+                f"{type(data).__name__}. To fit arrays, use CatGLM(endog, exog)."
             )
         self.data: Any = {} if data is None else data
 
@@ -68,8 +75,7 @@ class Scope:
         for source in (self.names, PROVIDED):
             if name in source and (callable(source[name]) or not called):
                 value = source[name]
-                mutable = isinstance(value, list | dict | np.ndarray)
-                self.constants[name] = copy.deepcopy(value) if mutable else value
+                self.constants[name] = _snapshot(value)
                 return self.constants[name]
         raise KeyError(name)
 
@@ -88,11 +94,7 @@ class Scope:
         elif (
             not data_only
             and is_vector(value := self.names.get(name))
-            and (
-                required
-                or self.n_rows
-                in (None, np.shape(value)[0] if sparse.issparse(value) else len(value))
-            )
+            and (required or self.n_rows in (None, _length(value)))
         ):
             self.add(name, value)
         return name in self.vectors
@@ -174,7 +176,7 @@ class Scope:
     def scratch(self) -> Scope:
         """Return a scope that sees the same names, and whose claims are forgotten."""
         scope = copy.copy(self)
-        scope.vectors = dict(self.vectors)
+        scope.vectors, scope.checks = dict(self.vectors), list(self.checks)
         return scope
 
     def replay(self) -> Scope:

@@ -8,10 +8,19 @@ from typing import Any, NamedTuple
 from patsy import Origin
 
 from catglm.data.sample import Sample
+from catglm.formula.compiling import compile_all, compile_expression
 from catglm.formula.expressions import Program
 from catglm.formula.gathering import Gatherer
-from catglm.formula.learning import compile_all, learn_encoder
-from catglm.formula.parser import Expression, Formula, FormulaError, RandomTerm, Term, parse
+from catglm.formula.learning import learn_encoder, learn_programs
+from catglm.formula.parser import (
+    Expression,
+    Formula,
+    FormulaError,
+    RandomTerm,
+    Term,
+    check_bare_names,
+    parse,
+)
 from catglm.formula.scope import Scope
 from catglm.results.request import DataOptions, ModelOptions
 
@@ -61,13 +70,10 @@ class Reader:
         reserved: Iterable[Any] = (),
     ) -> None:
         self.scope, self.options = scope, options
-        self.response = [Program.compile(expression, scope) for expression in response]
-        for program in self.response:
-            if program.transforms:
-                raise FormulaError(
-                    "The response cannot use center() or the like. Compute it as a column first.",
-                    program.expression.origin,
-                )
+        for check in scope.checks:
+            check()
+        self.response = [compile_expression(expression, scope) for expression in response]
+        self.groupings: dict[str, Program] = {}
         self.programs: dict[str, Program] = {}
         self.offsets: list[str] = []
         self._keys = {
@@ -86,14 +92,16 @@ class Reader:
     def formula(self, text: str, offset: Any = None) -> Formula:
         """Parse a right-hand side. '.' leaves out the response, weights, clusters and offset."""
         taken = self._reserved | ({offset} if isinstance(offset, str) else set())
-        formula = parse(text, (name for name in self.scope.column_names() if name not in taken))
+        columns = self.scope.column_names()
+        check_bare_names(text, columns)
+        formula = parse(text, (name for name in columns if name not in taken))
         if formula.response not in ((), tuple(program.expression for program in self.response)):
             raise FormulaError(
                 "This must be the model's response, or left out.", formula.response[0].origin
             )
         for expression in formula.removed:
             # A misspelt name would remove nothing. A scratch scope keeps it out of the row mask.
-            Program.compile(expression, self.scope.scratch())
+            compile_expression(expression, self.scope.scratch())
         return formula
 
     def plan(
@@ -130,7 +138,9 @@ class Reader:
         self.programs |= compile_all(needed, self.scope)
         offset = self.scope.option("offset", options.offset)
         self.offsets += [offset] if offset else []
-        groupings = compile_all((g for term in formula.random for g in term.groups), self.scope)
+        groups = [group for term in formula.random for group in term.groups]
+        self.groupings = compile_all(groups, self.scope) | self.groupings
+        groupings = {group.code: self.groupings[group.code] for group in groups}
         return Plan(
             options, formula.terms, scale, offset, formula.intercept, formula.random, groupings
         )
@@ -148,5 +158,6 @@ class Reader:
     def read(self) -> tuple[dict[str, Any], Sample]:
         """Read the sample. Also return the fields that every structure on it shares."""
         gatherer = self.gatherer()
-        encoder, sample = learn_encoder(self.programs, self.scope.gather(gatherer))
+        sample = learn_programs(self.groupings.values(), self.scope.gather(gatherer))
+        encoder, sample = learn_encoder(self.programs, sample)
         return {"encoder": encoder, "gatherer": gatherer}, sample

@@ -2,37 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from catglm.formula.coding import Coding
 from catglm.formula.encoder import Encoder
-from catglm.formula.expressions import Program
 from catglm.formula.factors import Factor
 from catglm.formula.gathering import Gatherer
-from catglm.formula.parser import Expression
+from catglm.inference.specification import Specification
+from catglm.saving.programs import read_program, write_program
 from catglm.saving.values import State, pick
 
 
-def write_program(program: Program) -> State:
-    """Write an expression and what it has learned."""
-    transforms = [(type(transform), vars(transform)) for transform in program.transforms]
-    return {
-        "code": program.expression.code,
-        "transforms": transforms,
-        **pick(program, "variables source constants forced"),
-    }
-
-
-def read_program(state: State) -> Program:
-    """Rebuild a program."""
-    state = dict(state)
-    program = Program(Expression(state.pop("code")), **state)
-    program.__setstate__(vars(program).copy())
-    return program
-
-
-def write_shared(specification: Any) -> State:
-    """Write what a structure shares with its nodes."""
+def write_shared(specification: Specification) -> State:
+    """Write what a model shares with its nodes."""
     gatherer = specification.gatherer
     return {
         "factors": [
@@ -41,7 +21,7 @@ def write_shared(specification: Any) -> State:
                 "codings": {
                     full: pick(c, "suffixes baseline contrasts") for full, c in f.codings.items()
                 },
-                **pick(f, "width levels frozen"),
+                **pick(f, "width levels shares"),
             }
             for f in specification.encoder.factors.values()
         ],
@@ -62,7 +42,7 @@ def read_shared(state: State) -> State:
             f["width"],
             f["levels"],
             {full: Coding(**c) for full, c in f["codings"].items()},
-            f["frozen"],
+            f["shares"],
         )
         for f in state["factors"]
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from scipy import sparse
 
 from catglm.core import Array
@@ -17,42 +18,45 @@ def write_response(response: Response) -> State:
     return pick(response, "name categories kind has_order empty")
 
 
-def _write_table(table: Table) -> State:
-    matrices = {
-        id(c.matrix): c.matrix for c in table.columns.values() if isinstance(c, SparseColumn)
-    }
-    numbers = {key: number for number, key in enumerate(matrices)}
-
-    def written(column: Column) -> State | Array:
-        if isinstance(column, SparseColumn):
-            return {"matrix": numbers[id(column.matrix)], "position": column.position}
-        return (
-            pick(column, "codes levels declared ordered") if isinstance(column, Coded) else column
-        )
-
-    return {
-        "columns": {name: written(column) for name, column in table.columns.items()},
-        "matrices": [pick(matrix, "data indices indptr shape") for matrix in matrices.values()],
-        "n_rows": len(table),
-    }
+def write_column(column: Column) -> State | Array:
+    """Write labels, or numbers in full."""
+    if isinstance(column, Coded):
+        return pick(column, "codes levels declared ordered")
+    return np.asarray(column)
 
 
-def _read_table(state: State) -> Table:
+def read_column(state: State | Array) -> Column:
+    """Rebuild a column."""
+    return Coded(**state) if isinstance(state, dict) else state
+
+
+def write_table(table: Table) -> State:
+    """Write a table. A sparse matrix is written once, for all the columns that share it."""
+    columns: State = {}
+    matrices: dict[int, tuple[int, State]] = {}
+    for name, column in table.columns.items():
+        if not isinstance(column, SparseColumn):
+            columns[name] = write_column(column)
+            continue
+        if id(matrix := column.matrix) not in matrices:
+            matrices[id(matrix)] = len(matrices), pick(matrix, "data indices indptr shape")
+        columns[name] = (matrices[id(matrix)][0], column.position)
+    return {"columns": columns, "matrices": [m for _, m in matrices.values()], "n_rows": len(table)}
+
+
+def read_table(state: State) -> Table:
+    """Rebuild a table."""
     matrices = [
         sparse.csr_array((m["data"], m["indices"], m["indptr"]), m["shape"])
         for m in state.get("matrices", ())
     ]
     for matrix in matrices:
         matrix.check_format()
-
-    def read(column: State | Array) -> Column:
-        if not isinstance(column, dict):
-            return column
-        if "matrix" in column:
-            return SparseColumn(matrices[column["matrix"]], column["position"])
-        return Coded(**column)
-
-    return Table({name: read(c) for name, c in state["columns"].items()}, state["n_rows"])
+    columns = {
+        name: SparseColumn(matrices[c[0]], c[1]) if isinstance(c, tuple) else read_column(c)
+        for name, c in state["columns"].items()
+    }
+    return Table(columns, state["n_rows"])
 
 
 def write_sample(sample: Sample, with_rows: bool) -> State:
@@ -65,8 +69,8 @@ def write_sample(sample: Sample, with_rows: bool) -> State:
         "totals": pick(sample.totals, "counts n_observations n_rows"),
     }
     if with_rows and isinstance(sample, Observations):
-        state["table"] = _write_table(sample.table)
-        state["outside"] = None if sample.outside is None else _write_table(sample.outside)
+        state["table"] = write_table(sample.table)
+        state["outside"] = None if sample.outside is None else write_table(sample.outside)
         state["rows"] = pick(sample, "codes weights labels positions grouped")
     return state
 
@@ -78,8 +82,8 @@ def read_sample(state: State) -> Sample:
     if "rows" not in state:
         return RemovedSample(response, provenance, Totals(**state["totals"]))
     return Observations(
-        _read_table(state["table"]),
-        outside=None if state["outside"] is None else _read_table(state["outside"]),
+        read_table(state["table"]),
+        outside=None if state["outside"] is None else read_table(state["outside"]),
         response=response,
         provenance=provenance,
         **state["rows"],

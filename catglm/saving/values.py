@@ -4,92 +4,71 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import importlib
-import sys
+import fractions
+import uuid
 from collections.abc import Callable
-from functools import reduce
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from catglm.formula.scope import PROVIDED
+from catglm.saving.references import TYPES, Reference
+from catglm.saving.zones import in_zone, zone_name
 
 State = dict[str, Any]
-_STATEFUL = "__patsy_stateful_transform__"
+# Values whose text is enough to rebuild them.
+_FROM_TEXT: dict[str, tuple[type, Callable[[str], object]]] = {
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
+    "timedelta": (datetime.timedelta, pd.Timedelta),
+    "decimal": (decimal.Decimal, decimal.Decimal),
+    "fraction": (fractions.Fraction, fractions.Fraction),
+    "complex": (complex, complex),
+    "uuid": (uuid.UUID, uuid.UUID),
+}
+_ARRAY_KINDS = "biufcmMSU"
 
 
-def _imported(module: str, name: str) -> Any:
-    return reduce(getattr, name.split("."), importlib.import_module(module))
+def _label(label: object) -> Any:
+    """Encode a row's label. It only marks the row, so one of an unknown class becomes its text."""
+    try:
+        plain = to_plain(label)
+    except ValueError:
+        return str(label)
+    return str(label) if isinstance(plain, dict) and plain["type"] in TYPES else plain
 
 
-class LateFunction:
-    """A user's function, imported when it is first called, so that a fit opens without it."""
-
-    def __init__(self, module: str, name: str) -> None:
-        self.module, self.name = module, name
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """Call the function."""
-        return _imported(self.module, self.name)(*arguments, **options)
-
-
-def _reference(value: Any) -> dict[str, Any]:
-    """Name a module, function or class, in words that do not depend on this package's layout."""
-    for name, provided in PROVIDED.items():
-        if value is provided:
-            return {"type": "provided", "name": name}
-        if value is getattr(provided, _STATEFUL, None):
-            return {"type": "transform", "name": name}
-    if isinstance(value, ModuleType):
-        return {"type": "module", "name": value.__name__}
-    if isinstance(value, LateFunction):
-        return {"type": "function", "module": value.module, "name": value.name}
-    if (kind := getattr(value, _STATEFUL, None)) is not None:
-        value = kind
-    name = getattr(value, "__qualname__", getattr(value, "__name__", ""))
-    for module in (getattr(value, "__module__", None), "numpy", "scipy.special"):
-        if (
-            name
-            and reduce(
-                lambda owner, part: getattr(owner, part, None),
-                name.split("."),
-                sys.modules.get(module or ""),
-            )
-            is value
-        ):
-            return {
-                "type": "class" if isinstance(value, type) else "function",
-                "module": module,
-                "name": name,
-            }
-    raise ValueError(
-        f"The fit cannot be saved, because it uses {value!r}, which a new process could not find. "
-        "Define a function with def at the top level of a module, or compute the column first."
-    )
+def _index_level(level: pd.Index) -> Any:
+    if isinstance(level, pd.RangeIndex):
+        return to_plain(range(level.start, level.stop, level.step))
+    if isinstance(level, pd.CategoricalIndex):
+        parts = {"codes": to_plain(level.codes), "categories": _index(level.categories)}
+        return {"type": "categorical", "ordered": bool(level.ordered), **parts}
+    if isinstance(level, pd.DatetimeIndex) and level.tz is not None:
+        instants = to_plain(level.tz_convert(None).to_numpy())
+        return {"type": "instants", "utc": instants, "zone": zone_name(level.tz)}
+    if isinstance(level.dtype, np.dtype) and level.dtype.kind != "O":
+        return to_plain(level.to_numpy())
+    return {"type": "objects", "items": list(map(_label, level.to_numpy(object, na_value=None)))}
 
 
-def _index(index: pd.Index) -> dict[str, Any]:
-    names = to_plain(list(index.names))
-    if isinstance(index, pd.RangeIndex):
-        return {
-            "type": "index",
-            "levels": [to_plain(range(index.start, index.stop, index.step))],
-            "names": names,
-        }
-    levels = [index.get_level_values(i) for i in range(index.nlevels)]
+def _index(index: pd.Index) -> State:
+    levels = [_index_level(index.get_level_values(i)) for i in range(index.nlevels)]
+    return {"type": "index", "levels": levels, "names": list(map(_label, index.names))}
+
+
+def _array(array: np.ndarray) -> State:
+    if array.dtype.kind not in _ARRAY_KINDS:
+        return {"type": "objects", "items": to_plain(array.tolist())}
+    # Extended precision has a different layout on each kind of processor.
+    array = array.astype(float) if array.dtype == np.longdouble else array
+    zone = (array.dtype.metadata or {}).get("zone")
     return {
-        "type": "index",
-        "levels": [
-            to_plain(
-                level.to_numpy()
-                if isinstance(level.dtype, np.dtype)
-                else level.to_numpy(object, na_value=None)
-            )
-            for level in levels
-        ],
-        "names": names,
+        "type": "array",
+        "dtype": array.dtype.str,
+        "shape": list(array.shape),
+        "bytes": array.tobytes(),
+        "metadata": {} if zone is None else {"zone": zone_name(zone)},
     }
 
 
@@ -115,18 +94,10 @@ def to_plain(value: Any) -> Any:
             return {"type": "dict", "items": [to_plain(list(item)) for item in value.items()]}
         case range():
             return {"type": "range", "items": [value.start, value.stop, value.step]}
-        case np.ndarray() if value.dtype.kind in "OT":
-            return {"type": "objects", "items": to_plain(value.tolist())}
         case np.ndarray():
-            # Extended precision has a different layout on each kind of processor.
-            array = value.astype(float) if value.dtype == np.longdouble else value
-            return {
-                "type": "array",
-                "dtype": array.dtype.str,
-                "shape": list(array.shape),
-                "bytes": array.tobytes(),
-                "metadata": dict(array.dtype.metadata or {}),
-            }
+            return _array(value)
+        case pd.api.extensions.ExtensionArray():
+            return _array(np.asarray(value))
         case pd.Index():
             return _index(value)
         case pd.Series():
@@ -150,15 +121,21 @@ def to_plain(value: Any) -> Any:
             return {
                 "type": "timestamp",
                 "text": value.isoformat(),
-                "zone": value.tzinfo and str(value.tzinfo),
+                "zone": value.tzinfo and zone_name(value.tzinfo),
             }
-        case datetime.date():
-            return {"type": "date", "text": str(value)}
-        case datetime.timedelta():
-            return {"type": "timedelta", "text": str(value)}
-        case decimal.Decimal():
-            return {"type": "decimal", "text": str(value)}
-    return _reference(value)
+    for tag, (kind, _) in _FROM_TEXT.items():
+        if isinstance(value, kind):
+            return {"type": tag, "text": str(value)}
+    return vars(value if isinstance(value, Reference) else Reference.to(value)).copy()
+
+
+def _read_array(plain: State) -> np.ndarray:
+    dtype = np.dtype(plain["dtype"])
+    if dtype.kind not in _ARRAY_KINDS:
+        raise TypeError(f"an array of {dtype}")
+    if plain["metadata"]:
+        dtype = np.dtype(dtype.str, metadata={"zone": zone_name(plain["metadata"]["zone"])})
+    return np.frombuffer(plain["bytes"], dtype).reshape(plain["shape"]).copy()
 
 
 def _read_index(plain: dict[str, Any]) -> pd.Index:
@@ -183,14 +160,7 @@ _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "dict": lambda p: dict(from_plain(p["items"])),
     "range": lambda p: range(*p["items"]),
     "objects": lambda p: np.fromiter(from_plain(p["items"]), object),
-    "array": lambda p: (
-        np.frombuffer(
-            p["bytes"],
-            np.dtype(p["dtype"], metadata=p["metadata"]) if p["metadata"] else p["dtype"],
-        )
-        .reshape(p["shape"])
-        .copy()
-    ),
+    "array": _read_array,
     "scalar": lambda p: from_plain(p["array"])[()],
     "index": _read_index,
     "series": lambda p: pd.Series(from_plain(p["values"]), _read_index(p["index"])),
@@ -198,21 +168,19 @@ _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "interval": lambda p: pd.Interval(*from_plain(p["items"])),
     "period": lambda p: pd.Period(*p["items"]),
     "timestamp": lambda p: (
-        pd.Timestamp(p["text"]).tz_convert(p["zone"]) if p["zone"] else pd.Timestamp(p["text"])
+        in_zone(pd.Timestamp(p["text"]), p["zone"]) if p["zone"] else pd.Timestamp(p["text"])
     ),
-    "date": lambda p: datetime.date.fromisoformat(p["text"]),
-    "timedelta": lambda p: pd.Timedelta(p["text"]),
-    "decimal": lambda p: decimal.Decimal(p["text"]),
-    "provided": lambda p: PROVIDED[p["name"]],
-    "transform": lambda p: getattr(PROVIDED[p["name"]], _STATEFUL),
-    "module": lambda p: importlib.import_module(p["name"]),
-    "class": lambda p: _imported(p["module"], p["name"]),
-    "function": lambda p: LateFunction(p["module"], p["name"]),
+    "instants": lambda p: in_zone(pd.DatetimeIndex(from_plain(p["utc"]), tz="UTC"), p["zone"]),
+    "categorical": lambda p: pd.Categorical.from_codes(
+        from_plain(p["codes"]), _read_index(p["categories"]), p["ordered"]
+    ),
+    **dict.fromkeys(_FROM_TEXT, lambda p: _FROM_TEXT[p["type"]][1](p["text"])),
+    **dict.fromkeys(TYPES, lambda p: Reference(**p)),
 }
 
 
 def from_plain(plain: Any) -> Any:
-    """Decode what `to_plain` gave."""
+    """Decode what `to_plain` gave. Nothing is imported: code is left as a `Reference`."""
     if isinstance(plain, list):
         return [from_plain(item) for item in plain]
     return _READERS[plain["type"]](plain) if isinstance(plain, dict) else plain

@@ -359,10 +359,3 @@ def test_masks_on_arrays(data):
     expected = pytest.approx(CatGLM(data.y, masked.filled(np.nan)).fit().llf)
     assert CatGLM(data.y, masked).fit().llf == expected
     assert catglm("y ~ masked", data).llf == expected
-
-
-def test_a_response_is_never_recomputed_with_another_meaning(data):
-    with pytest.raises(ValueError, match="response cannot use center"):
-        catglm("I(center(z) > 0) ~ x", data)
-    with pytest.raises(ValueError, match="depends on all the rows"):
-        catglm("I(z > z.median()) ~ x", data).prediction_scores(data[:50])

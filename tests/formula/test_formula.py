@@ -233,16 +233,6 @@ def test_transforms_replay_on_new_rows(data, term):
     pd.testing.assert_frame_equal(fit.predict(data[3:5]), fit.predict()[3:5])
 
 
-@pytest.mark.parametrize(
-    "term", ["I(x - x.mean())", "I(x / x.max())", "pd.qcut(x, 3)", "I(x > x.median())"]
-)
-def test_terms_that_depend_on_other_rows_are_not_recomputed(data, term):
-    fit = catglm(f"y ~ {term}", data)
-    assert fit.model.loglikeobs(fit.params).sum() == pytest.approx(fit.llf)
-    with pytest.raises(ValueError, match="depends on the other rows"):
-        fit.predict(data[:5])
-
-
 def test_a_spline_outside_its_range(data):
     with pytest.raises(ValueError, match="lower_bound"):
         catglm("y ~ bs(x, df=4)", data).predict({"x": 99})

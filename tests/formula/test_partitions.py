@@ -46,6 +46,7 @@ def frames(client):
             "y ~ standardize(x) + year + I(year**2) + C(w)",
             {"scale": "g", "cdf": "normal", "offset": "z"},
         ),
+        ("I(z > z.median()) ~ I((x - x.mean()) ** 2) + C(g, levels=g.unique()[::-1])", {}),
         ("y ~ x + g", {"ratio": "reference", "sampling_weights": "w"}),
         (
             "y ~ x + g",
@@ -119,7 +120,7 @@ def test_what_cannot_work_is_refused(frames):
         lambda: fit.prediction_scores(partitioned),
         lambda: compare("y ~ x", partitioned),
         lambda: choice_glm("y ~ x", partitioned, case="c", alternative="g"),
-        lambda: catglm("y ~ I(x - x.mean())", partitioned, ratio="cumulative"),
+        lambda: catglm("y ~ I(x.rank())", partitioned, ratio="cumulative"),
         lambda: catglm("y ~ x", partitioned, ratio="cumulative", freq_weights=rows.w),
     ):
         with pytest.raises(ValueError, match="Dask DataFrame"):
@@ -129,9 +130,8 @@ def test_what_cannot_work_is_refused(frames):
 @pytest.mark.parametrize(
     "formula",
     [
-        "I(x > x.median()) ~ z",
-        "y ~ I(x - site.mean())",
-        "y ~ I(site - site.min())",
+        "I(x.rank() > 99) ~ z",
+        "y ~ x.groupby(site).transform('mean')",
         "y ~ pd.cut(x, 9)",
     ],
 )
@@ -139,7 +139,7 @@ def test_nothing_is_computed_from_one_partitions_share(client, formula):
     partitioned = dd.from_pandas(
         simulated(400).assign(site=lambda d: d.index // 100), npartitions=4
     )
-    with pytest.raises(ValueError, match="depends on (all the|other) rows"):
+    with pytest.raises(ValueError, match="depends on other rows"):
         catglm(formula, partitioned, ratio="cumulative")
 
 
