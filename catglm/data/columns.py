@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -248,3 +249,8 @@ def is_names(value: object) -> bool:
     if not isinstance(value, list | tuple | pd.Index):
         return False
     return len(value) > 0 and all(isinstance(name, str) for name in value)
+
+
+def clean(values: Any, name: str) -> tuple[Column, Array | None]:
+    """Call `cleaning.clean`, where this now lives."""
+    return importlib.import_module("catglm.data.cleaning").clean(values, name)
