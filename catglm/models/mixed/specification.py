@@ -66,6 +66,7 @@ class MixedSpecification(SingleSpecification):
     nudge: tuple[int, float] | None = None
 
     odds_scope: ClassVar[str] = "within a group"
+    options_taken: ClassVar[tuple[str, ...]] = ("effects",)
 
     @classmethod
     def extending(cls, fixed: SingleSpecification, **own: Any) -> Self:

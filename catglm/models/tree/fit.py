@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from catglm.core.information import Covariance
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
-from catglm.inference.parameters import ModelTerm
+from catglm.inference.parameters import ModelTerm, qualified
 from catglm.inference.report import Section
 from catglm.inference.variance.uncertainty import Uncertainty
 from catglm.messages import Finding
+from catglm.models.mixed.fit import MixedFit
 from catglm.models.single.fit import SingleFit, SingleResults
 from catglm.models.tree.partition import Tree
 from catglm.results.fit import BaseFit
 from catglm.results.results import CatGLMResults
+from catglm.results.summary import node_facts
 from catglm.saving.values import State
 
 
@@ -53,6 +56,7 @@ class TreeFit(BaseFit):
     def __init__(self, model: Any, fits: dict[str, SingleFit], options: FitOptions) -> None:
         super().__init__(model, _joined([fit.estimate for fit in fits.values()]), options)
         self.fits = fits
+        self.null_effects = tuple({effect for fit in fits.values() for effect in fit.null_effects})
 
     @property
     def components(self) -> Mapping[Any, SingleFit]:
@@ -78,7 +82,15 @@ class TreeFit(BaseFit):
         return sum(fit.effective_df for fit in self.fits.values())
 
     def results(self) -> TreeResults:
-        return TreeResults(self)
+        mixed = any(isinstance(fit, MixedFit) for fit in self.fits.values())
+        return MixedTreeResults(self) if mixed else TreeResults(self)
+
+    def conditional(self) -> TreeFit:
+        fits = {name: fit.conditional() for name, fit in self.fits.items()}
+        if fits == self.fits:
+            return self
+        model = self.model.with_nodes({name: fit.model for name, fit in fits.items()})
+        return TreeFit(model, fits, FitOptions())
 
     def own_findings(self) -> Iterator[Finding]:
         for name, fit in self.components.items():
@@ -90,7 +102,11 @@ class TreeFit(BaseFit):
         sections = [Section("drawing", [[line] for line in self.specification.drawing()])]
         for name, fit in self.components.items():
             size = f"llf {fit.estimate.loglike:.6f} on {fit.sample.nobs:,.10g} observations"
-            sections.append(Section("facts", [*fit.facts(), ["Fit", size]], f"Node {name}"))
+            sections.append(
+                Section(
+                    "facts", [*fit.facts(), *node_facts(self, name), ["Fit", size]], f"Node {name}"
+                )
+            )
             sections += fit.sections(alpha)
         return sections
 
@@ -151,3 +167,16 @@ class TreeResults(CatGLMResults):
         """The ordinary result of each node, by name."""
         _ = self._fit.covariance
         return {name: fit.results() for name, fit in self._fit.components.items()}
+
+
+class MixedTreeResults(TreeResults):
+    """A fitted tree with random terms. Each node's effects are independent of the others'."""
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each node's `random_effects`, with factors named `node.factor`."""
+        return pd.concat(
+            fit.random_effects().rename(partial(qualified, name), level="factor")
+            for name, fit in self._fit.components.items()
+            if isinstance(fit, MixedFit)
+        )

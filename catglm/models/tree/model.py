@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -31,7 +32,6 @@ class TreeModel(Model):
 
     kind = "tree"
     keywords = ("tree", "nodes")
-    specification: TreeSpecification
 
     @classmethod
     def suits(cls, request: Request) -> bool:
@@ -39,8 +39,7 @@ class TreeModel(Model):
 
     @classmethod
     def read(cls, request: Request, scope: Scope, options: DataOptions) -> Self:
-        specification, sample = read_tree(request, scope, options)
-        return cls.of(specification, sample).on(sample)
+        return cls.pending_on(*read_tree(request, scope, options))
 
     def state(self, with_rows: bool) -> State:
         nodes = self.nodes.items()
@@ -84,53 +83,68 @@ class TreeModel(Model):
         options = FitOptions.read(state["options"], self.sample.provenance)
         return TreeFit(self, fits, options).restored(state)
 
+    @cached_property
+    def declared(self) -> TreeSpecification:
+        """The tree, with nodes whose aliased columns may be yet to be found."""
+        return self.specification
+
+    @cached_property
+    def specification(self) -> TreeSpecification:
+        """The model without its rows."""
+        nodes = {}
+        for name, node in self.nodes.items():
+            with naming_node(name):
+                nodes[name] = node.specification
+        return self.declared.with_nodes(nodes)
+
     def node_sample(self, name: str) -> Sample:
         """Return the rows under a node, with its children as the categories."""
-        specification = self.specification
-        return self.sample.regroup(specification.members(name), specification.nodes[name].response)
+        return self.sample.regroup(self.declared.members(name), self.declared.nodes[name].response)
 
     @cached_property
     def nodes(self) -> dict[str, SingleModel]:
         """The model at each node."""
         return {
-            name: self.specification.node_kinds[name].of(node, self.node_sample(name))
-            for name, node in self.specification.nodes.items()
+            name: self.declared.node_kinds[name].of(node, self.node_sample(name))
+            for name, node in self.declared.nodes.items()
         }
 
     def with_nodes(self, nodes: dict[str, SingleModel]) -> Self:
         """Return the same tree and rows with these models at the nodes."""
-        model = self.of(
-            self.specification.with_nodes(
-                {name: node.specification for name, node in nodes.items()}
-            ),
-            self.sample,
-        )
-        model.nodes = nodes
+        specifications = {name: node.specification for name, node in nodes.items()}
+        kinds = {name: type(node) for name, node in nodes.items()}
+        tree = replace(self.declared.with_nodes(specifications), node_kinds=kinds)
+        model = self.of(tree, self.sample)
+        model.nodes, model.recipe = nodes, self.recipe
+        return model
+
+    @classmethod
+    def pending_on(cls, specification: TreeSpecification, sample: Sample) -> Self:
+        """Join a specification to rows. Each node looks for aliased columns when it needs to."""
+        model = cls.__new__(cls)
+        model.declared, model.sample = specification, sample
+        model.nodes = {
+            name: specification.node_kinds[name].pending_on(node, model.node_sample(name))
+            for name, node in specification.nodes.items()
+        }
         return model
 
     def on(self, sample: Sample) -> Self:
-        model, nodes = self.of(self.specification, sample), {}
-        for name, node in self.specification.nodes.items():
-            with naming_node(name):
-                nodes[name] = self.specification.node_kinds[name].checked_on(
-                    node, model.node_sample(name)
-                )
-        return model.with_nodes(nodes)
+        return self.pending_on(self.declared, sample)
 
     def solve(
         self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
     ) -> TreeFit:
-        fits, specification = {}, self.specification
+        fits = {}
         for name, node in self.nodes.items():
+            part = None if start is None else start[self.specification.slices[name]]
             with naming_node(name):
-                own = FitOptions.read(
-                    options.keywords() | specification.node_options.get(name, {}),
-                    node.sample.provenance,
-                )
+                keywords = options.keywords() | self.declared.node_options.get(name, {})
                 fits[name] = node.solve(
-                    own, None if start is None else start[specification.slices[name]], restart
+                    FitOptions.read(keywords, node.sample.provenance), part, restart
                 )
-        return TreeFit(self, fits, options)
+        nodes = {name: fit.model for name, fit in fits.items()}
+        return TreeFit(self if nodes == self.nodes else self.with_nodes(nodes), fits, options)
 
     def derivatives(
         self, params: Array, information: str | None

@@ -12,7 +12,7 @@ import numpy as np
 from catglm.data.columns import match_labels
 from catglm.data.response import Response
 from catglm.data.sample import Sample
-from catglm.formula.parser import parse_response
+from catglm.formula.parser import has_random_terms, parse_response
 from catglm.formula.scope import Scope
 from catglm.inference.options import FIT_KEYWORDS
 from catglm.messages import check_choice, listing, suggestion
@@ -22,6 +22,7 @@ from catglm.models.tree.specification import TreeSpecification
 from catglm.results.request import DataOptions, ModelOptions, Request, option_names
 
 _NODE_FIT_OPTIONS = [name for name in FIT_KEYWORDS if not name.startswith("cov_")]
+_NODE_OPTIONS = ("formula", *option_names(ModelOptions), "quadrature", *_NODE_FIT_OPTIONS)
 
 
 @contextmanager
@@ -146,19 +147,19 @@ def read_tree(
         check_choice("node", name, tree.nodes)
     reader = Reader(parse_response(formula), scope, data_options)
     plans, kinds = {}, {}
-    node_options = {}
+    node_options, points = {}, request.extras.get("quadrature")
     for name, node in tree.nodes.items():
         with naming_node(name):
             own = nodes.get(name, {})
             for key in own:
-                check_choice(
-                    "option", key, ("formula", *option_names(ModelOptions), *_NODE_FIT_OPTIONS)
-                )
+                check_choice("option", key, _NODE_OPTIONS)
             if not isinstance(own.get("offset"), str | None):
                 raise ValueError("A node's own offset must be the name of a column.")
-            at_node = Request(
-                own.get("formula", formula), _inherited(options, node, own), {}, request.kinds
-            )
+            text = own.get("formula", formula)
+            extras = {
+                "quadrature": own.get("quadrature", points if has_random_terms(text) else None)
+            }
+            at_node = Request(text, _inherited(options, node, own), extras, request.kinds)
             kinds[name] = at_node.kind
             plans[name] = kinds[name].plan(reader, at_node)
             node_options[name] = {key: own[key] for key in _NODE_FIT_OPTIONS if key in own}
@@ -168,6 +169,10 @@ def read_tree(
         raise ValueError(
             f"reference={options.reference!r} is not a child of any node that has the reference"
             " ratio."
+        )
+    if points is not None and not any(plan.random for plan in plans.values()):
+        raise ValueError(
+            "quadrature= applies only if some node has a random term, such as (1 | g)."
         )
     shared, sample = reader.read()
     tree, positions, sample = in_reading_order(tree, sample)
