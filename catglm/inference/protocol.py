@@ -11,7 +11,7 @@ from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
-from catglm.inference.specification import Specification
+from catglm.inference.specification import ComponentSpecification, Specification
 from catglm.inference.variance.uncertainty import Uncertainty
 
 
@@ -66,6 +66,9 @@ class Fit(Protocol):
 
 class Component(Fit, Protocol):
     """A fit of one (ratio, cdf, design) model."""
+
+    @property
+    def specification(self) -> ComponentSpecification: ...
 
     @property
     def likelihood(self) -> Likelihood: ...

@@ -6,17 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.core.expansion import Expansion
+from catglm.core.expansion.arithmetic import Expansion
 from catglm.data.columns import Column, Table, as_coded
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Provenance
-from catglm.formula.encoder import Encoder
+from catglm.formula.encoder import Encoder, Regressor
 from catglm.formula.gathering import Gatherer, numbers
 from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
 from catglm.formula.scope import Scope
@@ -203,8 +203,15 @@ class Specification(ABC):
             )
         return new_scope(data, self.array_columns, offset)
 
+    @property
+    def aliased_variables(self) -> list[str]:
+        """The columns that `estimable` checks if new data have them, though they have no effect."""
+        return []
+
     def read(self, scope: Scope) -> NewRows:
         claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        for name in self.aliased_variables:
+            scope.claim(name, data_only=True)
         rows = complete_rows(scope)
         offsets = {name: numbers(rows.table.columns[name], "offset") for name in self.other_columns}
         optional = self._optional(scope, rows.table, rows.complete)
@@ -281,3 +288,18 @@ class Specification(ABC):
             values = (value for value in part.outcome.present() if isinstance(value, int | float))
             response = replace(response, categories=tuple(sorted({*response.categories, *values})))
         return gatherer.finish(response, Provenance(), factor, part)
+
+
+class ComponentSpecification(Specification):
+    """The specification of one (ratio, cdf, design) model, whose terms can be revised."""
+
+    aliased: tuple[Regressor, ...]
+
+    @cached_property
+    @abstractmethod
+    def active(self) -> list[Regressor]:
+        """The regressors that have coefficients."""
+
+    @abstractmethod
+    def revised(self, changes: Mapping[ModelTerm, str | None]) -> Self:
+        """Drop terms (None), give them another effect, or add them to the "scale"."""

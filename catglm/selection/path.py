@@ -20,7 +20,7 @@ from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.parameters import qualified
 from catglm.inference.progress import progress_bar
 from catglm.inference.report import Report, Reportable, Section, number
-from catglm.inference.variance.estimators import design_columns
+from catglm.inference.variance.table import design_columns
 from catglm.kinds import KINDS, read_model
 from catglm.messages import as_list, check_count, listing, warn
 from catglm.models.single.model import SingleModel

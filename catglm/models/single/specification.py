@@ -15,7 +15,7 @@ from catglm import limits
 from catglm.core import Array
 from catglm.core.distributions.cdfs import AnyCdf, StudentFamily
 from catglm.core.distributions.ratios import Ratio
-from catglm.core.expansion import Expansion
+from catglm.core.expansion.arithmetic import Expansion
 from catglm.core.expansion.probabilities import expand_likelihood
 from catglm.core.likelihood import Likelihood
 from catglm.core.predictor.columns import squared
@@ -26,7 +26,7 @@ from catglm.data.columns import Table
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Regressor, Storage
 from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
-from catglm.inference.specification import Outline, Specification, View
+from catglm.inference.specification import ComponentSpecification, Outline, View
 from catglm.messages import listing
 
 # New rows keep a relation if they miss it by no more than this many times what fitted rows do,
@@ -54,7 +54,7 @@ def spell_terms(terms: Sequence[ModelTerm]) -> tuple[str, str | None]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SingleSpecification(Specification):
+class SingleSpecification(ComponentSpecification):
     """A ratio, a cdf and a design.
 
     Attributes
@@ -272,6 +272,10 @@ class SingleSpecification(Specification):
 
     def expand(self, params: Array, table: Table) -> Expansion:
         return expand_likelihood(self.likelihood, params, self.rows(table)).take(self._position)
+
+    @property
+    def aliased_variables(self) -> list[str]:
+        return self.encoder.variables(self.aliased)
 
     def estimable(self, table: Table) -> Array | None:
         """Mark the rows that keep every relation. One that reads a missing variable is skipped."""

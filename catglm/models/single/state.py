@@ -11,7 +11,7 @@ from catglm.core.distributions.cdfs import AnyCdf, ScipyCdf, resolve_cdf
 from catglm.core.distributions.ratios import resolve_ratio
 from catglm.data.response import Response
 from catglm.formula.encoder import Part, Regressor
-from catglm.models.single.specification import SingleSpecification
+from catglm.models.single.specification import Relation, SingleSpecification
 from catglm.saving.samples import write_response
 from catglm.saving.values import State, pick
 
@@ -30,6 +30,7 @@ def _write_cdf(cdf: AnyCdf) -> Any:
 
 def write_specification(specification: SingleSpecification) -> State:
     """Write what is particular to one (ratio, cdf, design) model."""
+    positions = {regressor: i for i, regressor in enumerate(specification.regressors)}
     return {
         "response": write_response(specification.response),
         "ratio": specification.ratio.name,
@@ -38,9 +39,8 @@ def write_specification(specification: SingleSpecification) -> State:
             (r.name, r.term, r.effect, [tuple(part) for part in r.parts])
             for r in specification.regressors
         ],
-        "aliased": [
-            specification.regressors.index(regressor) for regressor in specification.aliased
-        ],
+        "aliased": [positions[regressor] for regressor in specification.aliased],
+        "relations": [tuple(relation) for relation in specification.relations],
         **pick(specification, "absent_levels reference sign thresholds offset"),
     }
 
@@ -64,6 +64,7 @@ def read_specification(
         ),
         regressors=regressors,
         aliased=tuple(regressors[position] for position in state["aliased"]),
+        relations=tuple(Relation(*relation) for relation in state.get("relations", ())),
         **{
             key: state[key]
             for key in ("absent_levels", "reference", "sign", "thresholds", "offset")

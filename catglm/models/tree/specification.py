@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.core.expansion import Expansion
+from catglm.core.expansion.arithmetic import Expansion
 from catglm.core.expansion.pieces import span
 from catglm.core.integration.grouped import unit_numbers
 from catglm.data.columns import Table
@@ -165,6 +165,18 @@ class TreeSpecification(Specification):
             logs = part.chain(part.values, 1 / np.maximum(part.values, _TINY)).moved(own.start)
             pieces += [piece.scaled(product) for piece in logs.pieces_at(members)]
         return Expansion(product, pieces)
+
+    @property
+    def aliased_variables(self) -> list[str]:
+        return [name for node in self.nodes.values() for name in node.aliased_variables]
+
+    def estimable(self, table: Table) -> Array | None:
+        known = None
+        for name, node in self.nodes.items():
+            if (own := node.estimable(table)) is not None:
+                known = np.ones((len(self.positions), len(table)), bool) if known is None else known
+                known[self._members[name] >= 0] &= own
+        return known
 
     def _on_own_rows(self, method: str, params: Array, rows: Observations) -> Iterator[Array]:
         """Yield each node's per-row values, which are 0 for the rows that are not under it."""
