@@ -69,12 +69,6 @@ class Likelihood:
         cap = 2**19 // 512
         return min(cap, equations * copies + stored)
 
-    def with_cdf(self, cdf: Cdf) -> Likelihood:
-        """Return the likelihood with this cdf, and without any parameter for its shape."""
-        predictor = self.predictor.without_shape()
-        basis = self.basis and replace(self.basis, predictor=predictor)
-        return Likelihood(self.ratio, cdf, predictor, basis)
-
     def cdf_at(self, params: Array) -> Cdf:
         """Return the cdf, with its shape if that is a parameter."""
         return self.cdf.at(params[-1]) if isinstance(self.cdf, StudentFamily) else self.cdf
