@@ -127,6 +127,14 @@ class Factor:
                 ) from None
         return self.codings[full]
 
+    def column(self, full: bool, column: int, codes: Array) -> Array:
+        """Return one coded column, given the `values`."""
+        coding, n_levels = self.codings[full], len(self.levels)
+        if codes.max(initial=0) < n_levels:
+            return coding.column(column, codes)
+        by_level = coding.column(column, np.arange(n_levels))
+        return np.append(by_level, by_level @ self.shares).take(codes)
+
     def positions(self, labels: Coded) -> Array:
         """Return each row's position in the levels, or -1 for a level that the fit never saw."""
         matched = self._matched
