@@ -10,21 +10,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from catglm.core import Array
-from catglm.data.sample import GROUPS, Observations
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import caller_names
-from catglm.inference.effects.prediction import probabilities
+from catglm.inference.diagnostics.accuracy import total_log_score
 from catglm.inference.hypotheses.likelihood_ratio import check_same_rows
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import fit_of, has_criteria
-from catglm.inference.randomness import stream
 from catglm.inference.specification import Outline
 from catglm.inference.variance.estimators import ModelBased
-from catglm.inference.variance.sandwich import cluster_numbers
-from catglm.messages import as_list, check_choice, check_count
+from catglm.messages import FitError, as_list, check_choice, check_count
+from catglm.models.single.folds import Folds
 from catglm.selection.candidates import Candidate, Search, as_choices, merged, status_of
 
 _CRITERIA = ("aic", "bic", "cv")
@@ -60,42 +56,23 @@ class Comparison(pd.DataFrame):
         return fit
 
 
-def _held_out_weights(rows: Observations, folds: int, seed: Any) -> Array:
-    """Share each observation's weight among the folds, (folds, n), keeping clusters together."""
-    rng = stream(seed, "folds")
-    weights = rows.unit_weights()
-    if GROUPS in rows.table.columns:
-        clusters, labels = cluster_numbers(rows)
-        fold = rng.permutation(len(labels))[clusters] % folds
-    elif rows.provenance.weighting == "frequency" and not (weights % 1).any():
-        return rng.multinomial(weights.astype(np.int64), np.full(folds, 1 / folds)).T.astype(float)
-    else:
-        # Dealing out each category in turn keeps it in every training set.
-        fold = np.argsort(np.lexsort((rng.random(len(rows)), rows.codes))) % folds
-    return (fold == np.arange(folds)[:, None]) * weights
-
-
-def _cross_validate(fit: Any, held_out: Array) -> float:
+def _cross_validate(fit: Any, folds: Folds) -> float:
     """Return the mean of -log p on held-out rows; infinite if the model fails on some fold."""
-    rows = fit.sample.in_memory("Cross-validation")
-    total = 0.0
-    for weights in held_out:
-        training = rows.reweighted(rows.codes, rows.unit_weights() - weights)
-        testing = rows.reweighted(rows.codes, weights)
-        if not training.totals.counts.all():
-            raise ValueError(
-                "Some category has no rows left in a training fold. Merge rare categories, or rank"
-                " by AIC or BIC."
-            )
+    loglikes = []
+    for training, testing in folds.split(fit.sample.in_memory("Cross-validation")):
         try:
             trained = fit.refit(sample=training, variance=ModelBased())
-        except ValueError:
+        except FitError:
             return math.inf
-        predicted = probabilities(trained.specification, trained.estimate.params, testing.table)
-        total -= special.xlogy(
-            testing.weights, predicted[testing.codes, np.arange(len(testing))]
-        ).sum()
-    return math.inf if math.isnan(total) else total / held_out.sum()
+        loglikes.append(-total_log_score(trained, testing))
+    return folds.score(np.array(loglikes))[0]
+
+
+def _folds(fits: list[Any], count: int, seed: Any) -> Folds:
+    # If any fit says that the rows are clustered, they are so for all.
+    sample = max((fit.sample for fit in fits), key=lambda own: own.provenance.clustered)
+    specifications = [fit.specification for fit in fits]
+    return Folds.of(sample.in_memory("Cross-validation"), specifications, count, seed)
 
 
 def _grid(
@@ -204,14 +181,8 @@ def compare(
         )
     else:
         found = _existing(formula)
-    samples = [candidate.fit.sample for _, candidate in found.values() if candidate.fit is not None]
-    records, held_out = {}, np.empty(0)
-    if criterion == "cv" and samples:
-        # If any fit says that the rows are clustered, they are so for all.
-        rows = max(samples, key=lambda sample: sample.provenance.clustered).in_memory(
-            "Cross-validation"
-        )
-        held_out = _held_out_weights(rows, folds, seed)
+    fits = [candidate.fit for _, candidate in found.values() if candidate.fit is not None]
+    records, division = {}, _folds(fits, folds, seed) if criterion == "cv" and fits else None
     for label, (description, (fit, status, _)) in progress_bar(found.items(), "compare", progress):
         record = records[label] = {
             **description._asdict(),
@@ -220,11 +191,11 @@ def compare(
         }
         if fit is None:
             continue
-        record |= {"llf": fit.estimate.loglike, "n_params": len(fit.estimate.params)}
+        record |= {"llf": fit.estimate.loglike, "n_params": fit.effective_df}
         if criterion != "cv" or has_criteria(fit):
             record |= {"aic": fit.results().aic, "bic": fit.results().bic}
-        if criterion == "cv" and fit.estimate.converged:
-            record["cv"] = _cross_validate(fit, held_out)
+        if division and fit.estimate.converged:
+            record["cv"] = _cross_validate(fit, division)
             record["status"] = (
                 status
                 if math.isfinite(record["cv"])

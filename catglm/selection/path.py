@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from catglm.core import Array
 from catglm.core.penalties.descent import Solution
 from catglm.core.penalties.shrinkage import FORMS, Shrinkage
+from catglm.data.sample import Sample
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import caller_names
 from catglm.inference.options import FIT_KEYWORDS, FitOptions
@@ -277,14 +278,9 @@ def penalty_path(
 
 def _scores(model: Model, options: FitOptions, alphas: Array, progress: bool) -> Scores:
     """Cross-validate the alphas."""
-    rows = model.sample.in_memory("Cross-validation")
-    specification = model.declared if isinstance(model, SingleModel) else model.specification
-    scored = cross_validate(
-        lambda part: list(_parts(model.of(specification, part)).values()),
-        rows,
-        specification.units(rows.table),
-        options,
-        alphas,
-    )
-    bar = progress_bar(alphas, "cross-validation", progress, "alphas")
-    return Scores(*np.transpose([score for _, score in zip(bar, scored)]))
+
+    def parts_on(rows: Sample) -> Iterable[SingleModel]:
+        return _parts(model.on(rows)).values()
+
+    scores = cross_validate(model.declared, model.sample, parts_on, options, alphas, progress)
+    return Scores(*np.transpose(list(scores)))

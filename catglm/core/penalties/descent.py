@@ -31,6 +31,8 @@ _EXACT = 1e-20
 _BARRED = 1e100
 _SUFFICIENT_GAIN = 1e-4
 _ROUNDING = 1e-14
+# A step that promises this little and gains nothing has met the limit of precision.
+_NEGLIGIBLE = 1e-9
 _HALVINGS = 40
 _LONGEST_STEP = 10.0
 # A working set is drawn up for this share of alpha, so that it serves several.
@@ -86,7 +88,7 @@ class Descent:
         self._entry = self.norm.entries(self.point.gradient)
 
     def _cover(self, alpha: float) -> bool:
-        """Put every coordinate that would move at `alpha` in the working set. Tell if any was not."""
+        """Take in every coordinate that would move at `alpha`, and tell whether any was out."""
         outside = (self._entry > alpha) | self._smooth
         outside[self._working] = False
         if missing := bool(outside.any()):
@@ -136,9 +138,9 @@ class Descent:
             elif self._secants.pairs:
                 self._restart()
             else:
-                converged = decrement <= _ROUNDING * objective
+                converged = decrement <= _NEGLIGIBLE * objective
                 break
-        theta, loss = point.theta, point.value
+        theta, loss = point.theta, point.value - point.strain
         if converged:
             theta = theta.copy()
             theta[index] = face.moved(step)
@@ -162,10 +164,11 @@ class Descent:
         return self._working[np.argsort(-entry)[: size + size // 6 + 16]]
 
     def _renew(self, size: int) -> Metric:
-        """Return the metric, with a fresh curvature if slow steps have cost as much as that does."""
+        """Return the metric, with a fresh curvature if slow steps have cost as much as one."""
         metric, point, total = self._metric, self.point, len(self.point.theta)
-        if size <= MOST_FACTORED and (point.strained or self._credit >= self.loss.price(size)):
-            self._restart()
+        if size <= MOST_FACTORED and (point.strain or self._credit >= self.loss.price(size)):
+            if point.strain:
+                self._restart()
             self._credit = 0.0
             return Factored(self.loss.curvature(point.theta), total, self._likely)
         if metric is None or (size > MOST_FACTORED and not isinstance(metric, Diagonal)):
@@ -193,6 +196,8 @@ class Descent:
             promise = min(face.slope @ (moved - face.theta), 0.0)
             if value <= objective * (1 + _ROUNDING) + _SUFFICIENT_GAIN * promise:
                 return trial, value
+            if -_ROUNDING * objective < promise < 0:
+                break
             self._credit += 1
             step = step / 2
         return None

@@ -148,8 +148,9 @@ class LinearLoss:
         )
         value, slope = -(terms.loglike @ self.shares), terms.score * -self.shares
         slope = self._spread(slope) if paired else slope
+        strain = 0.0
         if (pressure := self._pressure(eta)) is not None:
-            value += np.vdot(pressure, pressure) / (2 * _STIFFNESS)
+            value += (strain := float(np.vdot(pressure, pressure)) / (2 * _STIFFNESS))
             slope[:-1] += pressure
             slope[1:] -= pressure
         working = self._working
@@ -160,7 +161,7 @@ class LinearLoss:
             value if np.isfinite(value + gradient.sum()) else np.inf,
             gradient,
             lambda: gradient if complete else self.whole.pull(slope),
-            pressure is not None and bool(pressure.any()),
+            strain,
         )
 
     def curvature(self, theta: Array) -> Curvature:

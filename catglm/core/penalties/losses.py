@@ -23,15 +23,15 @@ class Point(NamedTuple):
         It is 0 outside the working set.
     whole_gradient : callable
         It gives the gradient in every coordinate, at a price.
-    strained : bool
-        Whether constraints are at work, which changes the curvature abruptly.
+    strain : float
+        The part of the value that enforces constraints. They change the curvature abruptly.
     """
 
     theta: Array
     value: float
     gradient: Array
     whole_gradient: Callable[[], Array]
-    strained: bool = False
+    strain: float = 0.0
 
 
 class Loss(Protocol):

@@ -47,7 +47,7 @@ def _is_between(value: object, low: float, high: float) -> bool:
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """One of `FORMS`. The fields are options of `catglm`; without `alpha`, it is yet to be tuned."""
+    """One of `FORMS`. The fields are options of `catglm`; without `alpha`, it needs tuning."""
 
     penalty: str
     alpha: float | None = None

@@ -23,9 +23,9 @@ def _joined(names: Any, limit: int = 12) -> str:
 def _runaway(fit: Any) -> str | None:
     """Name the likely cause, and the remedy, if a nonlinear part has run off."""
     predictor = fit.likelihood.predictor
-    if predictor.n_shape and fit.estimate.params[-1] < math.log(0.2):
+    if predictor.has("shape") and fit.estimate.params[-1] < math.log(0.2):
         return "The estimated df heads for 0. Fix it, as in cdf='student(1)'."
-    if predictor.n_scale:
+    if predictor.has("scale"):
         return "The scale of some rows may be heading for 0 or infinity. Simplify the scale terms."
     return None
 
@@ -72,9 +72,7 @@ def _shrunken(fit: Any) -> str:
     )
     if fit.likelihood.concave:
         return text
-    return (
-        f"{text} This model can have several optima; this is the one on the path from large alphas."
-    )
+    return f"{text} If there are several optima, this is the one on the path from large alphas."
 
 
 def findings(fit: Any) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ from catglm.models.single.fit import SingleFit
 from catglm.models.single.penalized import penalized_fit
 from catglm.models.single.penalized_problem import Problem, free_terms, single_problem
 from catglm.models.single.reading import specify
-from catglm.models.single.specification import SingleSpecification
+from catglm.models.single.specification import Relation, SingleSpecification
 from catglm.models.single.state import read_specification, write_specification
 from catglm.results.fit import read_estimate
 from catglm.results.model import Model
@@ -122,21 +122,23 @@ class SingleModel(Model):
         """The specification with every column, aliased or not."""
         specification = self._pending or self.specification
         if specification.aliased:
-            return replace(specification, aliased=(), absent_levels=())
+            return replace(specification, aliased=(), absent_levels=(), relations=())
         return specification
 
     @classmethod
     def checked_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
         """Join a specification to rows, dropping the columns that are aliased on them."""
         if specification.aliased:
-            specification = replace(specification, aliased=(), absent_levels=())
+            specification = replace(specification, aliased=(), absent_levels=(), relations=())
         specification.check_size(sample)
         model = cls.of(specification, sample)
         with thread_pool(sample.totals.n_observations >= LARGE):
             if aliasing.collinear(specification, model.geometry):
-                model = cls.of(aliasing.without_absent_levels(specification, sample), sample)
+                relations = aliasing.relations(specification, model.geometry)
+                present = aliasing.without_absent_levels(specification, sample)
+                model = cls.of(replace(present, relations=relations), sample)
                 model = model._without(aliasing.collinear(model.specification, model.geometry))
-            if specification.attributes or specification.likelihood.predictor.n_scale:
+            if specification.attributes or specification.likelihood.predictor.has("scale"):
                 model = model._without(
                     aliasing.unidentified(model.specification, model.objective())
                 )
@@ -198,24 +200,30 @@ class SingleModel(Model):
     def for_penalty(self, shrinkage: Shrinkage) -> Self:
         """Return the model with the columns that a penalty can fit, which may be collinear."""
         specification = self.declared
+        specification.check_size(self.sample, penalized=True)
         specification.check_names()
         if shrinkage.unpenalized:
-            specification = replace(specification, aliased=self._aliased_if_free(shrinkage))
+            specification = self._with_free_terms_checked(shrinkage)
         model = self.of(specification, self.sample)
         model.recipe, model._keeps_all = self.recipe, True
         return model
 
-    def _aliased_if_free(self, shrinkage: Shrinkage) -> tuple[Regressor, ...]:
-        """Check the unpenalized terms, which must be estimable by themselves."""
-        terms = self.declared.terms
-        others = set(terms) - free_terms(terms, shrinkage.unpenalized)
-        alone = self.checked_on(self.declared.revised(dict.fromkeys(others)), self.sample)
+    def _with_free_terms_checked(self, shrinkage: Shrinkage) -> SingleSpecification:
+        """Drop the aliased columns of the unpenalized terms, which must be estimable alone."""
+        whole = self.declared
+        others = set(whole.terms) - free_terms(whole.terms, shrinkage.unpenalized)
+        alone = self.checked_on(whole.revised(dict.fromkeys(others)), self.sample)
         if diverging := alone.solve(FitOptions()).results().diverging:
             raise FitError(
                 f"The unpenalized terms separate the response, so {listing(diverging, 6)} have no"
                 " finite estimate. Penalize them too, or merge sparse levels."
             )
-        return alone.specification.aliased
+        free = alone.specification
+        shared = np.array([True, *map(set(free.regressors).__contains__, whole.regressors)])
+        relations = [Relation(np.zeros(len(shared)), own.tolerance) for own in free.relations]
+        for relation, own in zip(relations, free.relations):
+            relation.weights[shared] = own.weights
+        return replace(whole, aliased=free.aliased, relations=tuple(relations))
 
     def penalized_problem(self, shrinkage: Shrinkage) -> Problem:
         """Describe the penalized fit of a model from `for_penalty` to the core."""
@@ -235,7 +243,7 @@ class SingleModel(Model):
     @property
     def exog(self) -> Array:
         """X, without a constant: its local, stereotype, global and scale columns, in that order."""
-        return self.specification.encode(self.sample.in_memory("exog")).x.T
+        return np.asarray(self.specification.encode(self.sample.in_memory("exog")).x).T
 
     def design_matrix(self, new: Any = None, *, rows: int = 3, params: Any = None) -> pd.DataFrame:
         """Show Z, the derivative of eta in the parameters, for a few rows.

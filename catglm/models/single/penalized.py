@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,12 +15,13 @@ from catglm.core.optimize.verdict import Estimate
 from catglm.core.penalties.descent import Descent, Solution
 from catglm.core.penalties.freedom import effective_df
 from catglm.core.penalties.shrinkage import Shrinkage
-from catglm.data.sample import Observations, Sample
+from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.progress import progress_bar
+from catglm.inference.specification import Specification
 from catglm.messages import FitError
 from catglm.models.single.fit import SingleFit
-from catglm.models.single.folds import held_out_weights, log_score, split
+from catglm.models.single.folds import Folds
 
 if TYPE_CHECKING:
     from catglm.models.single.model import SingleModel
@@ -61,7 +62,7 @@ class Walk:
         return self._descent.solve(alpha, tol)
 
     def require_maximum(self) -> None:
-        """Refuse an alpha of 0 unless the model has finite and unique estimates without a penalty."""
+        """Refuse an alpha of 0 unless the unpenalized estimates are finite and unique."""
         plain = self.model.solve(FitOptions())
         if plain.specification.aliased or not plain.estimate.converged:
             raise FitError(
@@ -129,39 +130,39 @@ class Scores(NamedTuple):
 
 
 def cross_validate(
-    parts_on: Callable[[Sample], Sequence[SingleModel]],
-    rows: Observations,
-    units: Array | None,
+    specification: Specification,
+    sample: Sample,
+    parts_on: Callable[[Sample], Iterable[SingleModel]],
     options: FitOptions,
     alphas: Array,
+    progress: bool = True,
 ) -> Iterator[tuple[float, float]]:
     """Yield each alpha's score and its error. `parts_on` gives the models for some of the rows."""
     assert isinstance(options.penalty, Shrinkage)
-    held_out = held_out_weights(rows, options.penalty.cv, options.penalty.seed, units)
+    rows = sample.in_memory("Cross-validating alpha")
+    folds = Folds.of(rows, [specification], options.penalty.cv, options.penalty.seed)
     trials = []
-    for number, fold in enumerate(split(rows, held_out)):
+    for number, fold in enumerate(folds.split(rows)):
         for trained, tested in zip(parts_on(fold.training), parts_on(fold.testing)):
             if tested.sample.totals.n_observations:
                 walk = Walk(trained, options)
                 trials.append((number, walk, tested.of(walk.model.specification, tested.sample)))
-    for alpha in alphas:
-        loglikes = np.zeros(len(held_out))
+    for alpha in progress_bar(alphas, "cross-validation", progress, "alphas"):
+        loglikes = np.zeros(len(folds.held_out))
         for number, walk, tested in trials:
             params = walk.params(walk.solve(alpha, _FOLD_TOLERANCE))
             loglikes[number] += tested.derivatives(params, None)[0]
-        yield log_score(loglikes, held_out.sum(axis=1))
+        yield folds.score(loglikes)
 
 
 def _tuned(model: SingleModel, walk: Walk) -> float:
     """Return the alpha that cross-validation chooses."""
-    rows, alphas = model.sample.in_memory("Cross-validating alpha"), default_alphas([walk])
-    units = model.declared.units(rows.table)
-    scored = cross_validate(lambda part: [model.on(part)], rows, units, walk.options, alphas)
-    found: list[tuple[float, float]] = []
-    for _, score in zip(progress_bar(alphas, "cross-validation", unit="alphas"), scored):
+    alphas, found = default_alphas([walk]), []
+    for score in cross_validate(
+        model.declared, model.sample, lambda rows: [model.on(rows)], walk.options, alphas
+    ):
         found.append(score)
-        recent = min(value for value, _ in found[-_PATIENCE:])
-        if recent > sum(min(found)):
+        if min(found[-_PATIENCE:])[0] > sum(min(found)):
             break
     return alphas[Scores(*np.transpose(found)).chosen(walk.shrinkage.alpha_rule)]
 
