@@ -43,6 +43,8 @@ def _upgrade_factor(factor: State, columns: State) -> None:
 
 def upgrade(kind: str, model: State, fit: State | None) -> None:
     """Change the state of a model, and of its fit, in place."""
+    for specification in model["nodes"].values() if kind == "tree" else [model["specification"]]:
+        specification["relations"] = []
     for program in programs_in(model):
         _upgrade_program(program)
     for factor in model["shared"]["factors"]:

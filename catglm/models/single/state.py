@@ -28,6 +28,15 @@ def _write_cdf(cdf: AnyCdf) -> Any:
     return {"scipy": family, "args": frozen.args, "kwds": frozen.kwds}
 
 
+def _read_cdf(state: str | State) -> AnyCdf:
+    if isinstance(state, str):
+        return resolve_cdf(state)
+    family = vars(stats).get(state["scipy"])
+    if not isinstance(family, stats.rv_continuous):
+        raise ValueError(f"The file names {state['scipy']!r}, which is not a distribution.")
+    return resolve_cdf(family(*state["args"], **state["kwds"]))
+
+
 def write_specification(specification: SingleSpecification) -> State:
     """Write what is particular to one (ratio, cdf, design) model."""
     positions = {regressor: i for i, regressor in enumerate(specification.regressors)}
@@ -49,7 +58,6 @@ def read_specification(
     state: State, shared: State, kind: Callable[..., SingleSpecification] = SingleSpecification
 ) -> SingleSpecification:
     """Rebuild one (ratio, cdf, design) model."""
-    cdf = state["cdf"]
     regressors = tuple(
         Regressor(name, term, effect, tuple(Part(*part) for part in parts))
         for name, term, effect, parts in state["regressors"]
@@ -57,14 +65,10 @@ def read_specification(
     return kind(
         response=Response(**state["response"]),
         ratio=resolve_ratio(state["ratio"]),
-        cdf=resolve_cdf(
-            cdf
-            if isinstance(cdf, str)
-            else getattr(stats, cdf["scipy"])(*cdf["args"], **cdf["kwds"])
-        ),
+        cdf=_read_cdf(state["cdf"]),
         regressors=regressors,
         aliased=tuple(regressors[position] for position in state["aliased"]),
-        relations=tuple(Relation(*relation) for relation in state.get("relations", ())),
+        relations=tuple(Relation(*relation) for relation in state["relations"]),
         **{
             key: state[key]
             for key in ("absent_levels", "reference", "sign", "thresholds", "offset")
