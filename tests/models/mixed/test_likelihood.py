@@ -110,7 +110,7 @@ def test_hessian_is_that_of_the_public_parameters(grouped):
 
 
 def test_nested_quadrature_is_the_double_integral(grouped):
-    rows = grouped(72, 24, sd=2)
+    rows = grouped(72, 24, sd=2, seed=2)
     fit = catglm("y ~ x + (1 | school/g)", rows)
     *alpha, slope, outer, inner = fit.params
     nodes, log_weights = normal_grid(57)
