@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from catglm.formula.partitions import open_scope
@@ -9,7 +10,7 @@ from catglm.formula.scope import Scope, caller_names
 from catglm.inference.options import FIT_KEYWORDS
 from catglm.inference.variance.table import design_columns
 from catglm.kinds import EXTRA_KEYWORDS, read_model
-from catglm.models.choice.model import ChoiceModel
+from catglm.models.choice.reading import CHOICE_KEYWORDS
 from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
 from catglm.results.results import CatGLMResults
 
@@ -131,32 +132,80 @@ def catglm(
 
 
 def choice_glm(
-    formula: str, data: Any, *, case: str, alternative: str, eval_env: Any = 0, **options: Any
+    formula: str,
+    data: Any,
+    *,
+    case: str | Sequence[str],
+    alternative: str | None = None,
+    ranked: bool = False,
+    counts: bool | None = None,
+    nests: Mapping[str, Sequence[Any]] | None = None,
+    shared_nest: bool = False,
+    random: Mapping[str, str] | None = None,
+    correlated: bool = False,
+    panel: str | None = None,
+    draws: int | None = None,
+    eval_env: Any = 0,
+    **options: Any,
 ) -> CatGLMResults:
-    """Fit a random-utility model to long data; with the logistic cdf, McFadden's conditional logit.
+    """Fit a model of choice to long data: a conditional, nested or mixed logit.
 
     Parameters
     ----------
     formula : str
-        The left side marks the chosen row. A column that varies within a case enters as its
-        difference from the reference alternative's, and without a wrapper is global. A column
-        that is constant within a case is local.
+        The left side marks the chosen row, names the chosen alternative, or holds counts or ranks.
+        A column that varies within a case is an attribute, and without a wrapper is global. One
+        that is constant within a case is local. ``0 +`` removes the alternatives' constants.
     data : DataFrame
         A row for each case and available alternative, in any order. A case with a missing value
         is dropped whole.
-    case, alternative : str
-        The columns that identify them.
+    case : str or list of str
+        The columns that identify a case.
+    alternative : str, optional
+        The column that names the alternative; by default a row's place in its case.
+    ranked : bool
+        The response holds ranks: 1 is the best, and an unranked alternative is missing or 0.
+    counts : bool, optional
+        The response holds how many chose each row. Whole numbers that cannot be ranks need no flag.
+    nests : dict, optional
+        The alternatives in each nest of a nested logit. Any other stands alone.
+    shared_nest : bool
+        Give all the nests one coefficient.
+    random : dict, optional
+        For a mixed logit, the distribution of each term or coefficient that varies: "normal",
+        "lognormal", or "-lognormal" for one that is always negative.
+    correlated : bool
+        Let the random coefficients be correlated.
+    panel : str, optional
+        The column of the person, who keeps the same coefficients in every case.
+    draws : int, optional
+        Quasi-random draws for each person, from the option `seed`. By default, enough to make the
+        simulation error a small part of a standard error.
     eval_env, **options
         As for `catglm`, except `ratio`, `thresholds`, `tree` and `nodes`. Weights and clusters
-        must be constant within a case.
+        must be constant within a case. With a `cdf` other than the logistic, this is not a
+        random-utility model.
 
     Returns
     -------
     CatGLMResults
-        Its predictions have a row for each case, and a column for each alternative.
+        Its predictions have a row for each case, and a column for each alternative. It also has
+        `elasticities`, `shares`, `consumer_surplus`, `willingness_to_pay` and `hausman_mcfadden`.
     """
-    keywords = {"case": case, "alternative": alternative, **options}
-    return _fit(formula, open_scope(data, caller_names(eval_env)), keywords, ChoiceModel.keywords)
+    keywords = {
+        "case": case,
+        "alternative": alternative,
+        "ranked": ranked,
+        "counts": counts,
+        "nests": nests,
+        "shared_nest": shared_nest,
+        "random": random,
+        "correlated": correlated,
+        "panel": panel,
+        "draws": draws,
+    }
+    scope = open_scope(data, caller_names(eval_env))
+    return _fit(formula, scope, keywords | options, CHOICE_KEYWORDS)
 
 
 def _fit(

@@ -9,7 +9,9 @@ from typing import Any
 from catglm.formula.new_data import labelled_columns
 from catglm.formula.partitions import open_scope
 from catglm.formula.scope import Scope, caller_names
+from catglm.models.choice.mixed.model import MixedLogitModel
 from catglm.models.choice.model import ChoiceModel
+from catglm.models.choice.nested.model import NestedModel
 from catglm.models.mixed.model import MixedModel
 from catglm.models.single.arrays import build_from_arrays
 from catglm.models.single.model import SingleModel
@@ -82,7 +84,7 @@ class CatGLM(SingleModel):
 
 
 # A request goes to the first kind that suits it.
-KINDS = (ChoiceModel, TreeModel, MixedModel, CatGLM)
+KINDS = (NestedModel, MixedLogitModel, ChoiceModel, TreeModel, MixedModel, CatGLM)
 # What `catglm` takes for some kinds only.
 EXTRA_KEYWORDS = (*TreeModel.keywords, "quadrature")
 

@@ -1,168 +1,144 @@
-"""Long choice data, with a row for each case and alternative, turned into a row for each case."""
+"""The cases of long choice data, which have a row for each case and alternative."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.data.columns import Coded, Column, Table, as_coded, concatenate
+from catglm.data.columns import Coded, Column, Table, as_coded, as_series
+from catglm.data.levels import SeenValues, merge_levels
 from catglm.formula.gathering import any_missing
 from catglm.messages import listing
 
-AVAILABLE = "(available)"
+# A case's value that was computed row by row can differ by this much through rounding.
+_ROUNDING = 1e-13
+_FIRST_LOOK = 1000
 
 
-class Cases(NamedTuple):
-    """Where each case's rows lie in a long table.
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Long rows in any order, grouped into cases.
 
     Attributes
     ----------
-    rows : ndarray (J, n)
-        The row of each alternative. One that is not available borrows another row of its case.
-    incomplete : ndarray (n,)
-        Cases with a missing value. Dropping one row alone would change the choice set.
+    missing : dict
+        The missing rows of each column that has any.
+    labels : Index (n,)
+    numbers : ndarray (rows,)
+        Each row's position in `labels`.
+    offered : Coded (rows,)
+        Each row's alternative.
     """
 
+    table: Table
+    missing: Mapping[str, Array]
     labels: pd.Index
-    rows: Array
-    available: Array
-    incomplete: Array
+    numbers: Array
+    offered: Coded
 
-    def take(self, index: Array) -> Cases:
-        """Select cases by position."""
-        return Cases(
-            self.labels[index],
-            self.rows[:, index],
-            self.available[:, index],
-            self.incomplete[index],
-        )
-
-    def varies(self, column: Column) -> Array:
-        """Mark the cases within which the column is not constant."""
-        values = (column.codes if isinstance(column, Coded) else column)[self.rows]
-        with np.errstate(invalid="ignore"):
-            # A case's value that was computed row by row can differ by rounding.
-            same = (
-                np.isclose(values, values[0], 1e-13, 0)
-                if values.dtype.kind == "f"
-                else values == values[0]
+    @classmethod
+    def find(
+        cls,
+        table: Table,
+        missing: Mapping[str, Array],
+        case: Sequence[str],
+        alternative: str | None,
+    ) -> Cases:
+        """Group the rows. With no `alternative`, a row's place in its case names it."""
+        for name in (*case, alternative):
+            if name in missing:
+                raise ValueError(
+                    f"{name} is missing in {missing[name].sum():,} rows. Every row needs its case"
+                    " and alternative."
+                )
+        numbers = table.group_numbers(case)
+        first = _first_rows(numbers)
+        keys = [pd.Index(as_series(table.columns[name][first]), name=name) for name in case]
+        labels = keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)
+        if alternative is None:
+            return cls(table, missing, labels, numbers, _places(numbers))
+        cases = cls(table, missing, labels, numbers, _in_order(table.columns[alternative]))
+        pairs = pd.Index(numbers * len(cases.offered.levels) + cases.offered.codes)
+        if not pairs.is_unique:
+            cases.refuse(
+                cases.any(pairs.duplicated()),
+                "An alternative is repeated in {cases}. Each case needs one row for each available"
+                " alternative. If several columns identify a case, pass them all in a list.",
             )
-        differs = ~same.all(axis=0)
-        return np.asarray(differs.any(axis=1) if differs.ndim > 1 else differs)
+        return cases
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def first(self) -> Array:
+        """Each case's first row."""
+        return _first_rows(self.numbers)
+
+    @cached_property
+    def places(self) -> Coded:
+        """Each row's place in its case, from 1."""
+        return _places(self.numbers)
+
+    @cached_property
+    def incomplete(self) -> Array:
+        """The cases with a missing value. Dropping one row alone would change the choice set."""
+        return self.any(any_missing(self.missing, len(self.table)))
+
+    def sum(self, values: Array) -> Array:
+        """Add up the rows' values within each case."""
+        return np.bincount(self.numbers, values, len(self))
+
+    def any(self, marked: Array) -> Array:
+        """Mark the cases that have a marked row."""
+        return np.bincount(self.numbers[marked], minlength=len(self)) > 0
+
+    def _departs(self, column: Column, rows: slice) -> Array:
+        values = column.codes if isinstance(column, Coded) else column
+        own, cases = values[rows], self.numbers[rows]
+        usual = values[self.first[cases]]
+        differs = own != usual
+        if values.dtype.kind == "f" and differs.any():
+            differs = ~np.isclose(own, usual, _ROUNDING, 0)
+        return differs.reshape(len(own), -1).any(axis=1) & ~self.incomplete[cases]
+
+    def varies(self, name: str) -> bool:
+        """Tell whether a column differs between the rows of some complete case."""
+        column = self.table.columns[name]
+        return any(self._departs(column, rows).any() for rows in (slice(_FIRST_LOOK), slice(None)))
+
+    def constant(self, name: str) -> Column:
+        """Return each case's value of a column that must not vary within it."""
+        column = self.table.columns[name]
+        if len(column):
+            fault = f"{name.strip('()')} must be constant within a case, but varies in {{cases}}."
+            self.refuse(self.any(self._departs(column, slice(None))), fault)
+        return column[self.first]
 
     def refuse(self, faulty: Array, fault: str) -> None:
         """Raise a ValueError that names the faulty cases, if there are any."""
         if faulty.any():
-            raise ValueError(fault.format(cases=f"case {listing(self.labels[faulty], 5)}"))
+            raise ValueError(fault.replace("{cases}", f"case {listing(self.labels[faulty], 5)}"))
 
 
-def find_cases(
-    table: Table,
-    missing: Mapping[str, Array],
-    case: str,
-    alternative: str,
-    alternatives: tuple[Any, ...],
-) -> Cases:
-    """Group the rows, in any order, by case and alternative."""
-    if not alternatives:
-        raise ValueError("No rows are left to fit: the data are empty.")
-    for name in (case, alternative):
-        if name in missing:
-            raise ValueError(
-                f"{name} is missing in {missing[name].sum():,} rows. Every row needs its case and"
-                " alternative."
-            )
-    identifiers = table.columns[case]
-    numbers, labels = pd.factorize(
-        identifiers.codes if isinstance(identifiers, Coded) else identifiers
-    )
-    if isinstance(identifiers, Coded):
-        labels = pd.Index(identifiers.levels, tupleize_cols=False).take(labels)
-    codes, unknown = as_coded(table.columns[alternative]).recode(alternatives)
-    if unknown:
-        raise ValueError(
-            f"{alternative} has alternatives that the fit never saw: {listing(unknown)}."
-        )
-    shape = (len(alternatives), len(labels))
-    counts = np.bincount(codes * shape[1] + numbers, minlength=shape[0] * shape[1]).reshape(shape)
-    rows = np.full(shape, -1)
-    rows[codes, numbers] = np.arange(len(table))
-    incomplete = np.bincount(numbers, any_missing(missing, len(table)), shape[1]) > 0
-    cases = Cases(
-        pd.Index(labels, name=case),
-        np.where(rows < 0, rows.max(axis=0), rows),
-        rows >= 0,
-        incomplete,
-    )
-    cases.refuse(
-        counts.max(axis=0) > 1,
-        "An alternative is repeated in {cases}. Each case needs one row for each available"
-        " alternative.",
-    )
-    return cases
+def _first_rows(numbers: Array) -> Array:
+    """Find where each case appears first, given that they are numbered in that order."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 
-def chosen(column: Column, name: str, cases: Cases) -> Array:
-    """Return the position of each case's chosen alternative, given the marks on `cases.rows`."""
+def _places(numbers: Array) -> Coded:
+    places = pd.Series(numbers).groupby(numbers, sort=False).cumcount().to_numpy()
+    return Coded(places, tuple(range(1, places.max(initial=-1) + 2)))
+
+
+def _in_order(column: Column) -> Coded:
+    """Code the alternatives that occur: in their declared order, or else sorted."""
     coded = as_coded(column)
-    meanings = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
-    flags = np.array([meanings.get(str(level).strip().lower(), -1) for level in coded.levels], int)[
-        coded.codes
-    ]
-    if (flags < 0).any():
-        raise ValueError(
-            f"{name} must mark the chosen row by 1, True or 'yes', and the others by 0, False or "
-            f"'no'. It holds {listing(coded.present(), 5)}."
-        )
-    flags = flags.reshape(cases.rows.shape) * cases.available
-    cases.refuse(
-        flags.sum(axis=0) == 0, "No alternative is chosen in {cases}. Mark one, or drop the case."
-    )
-    cases.refuse(
-        flags.sum(axis=0) > 1, "More than one alternative is chosen in {cases}. Mark just one."
-    )
-    return flags.argmax(axis=0)
-
-
-@dataclass(frozen=True)
-class ChoiceLayout:
-    """A wide table has a column `name[alternative]` for each variable in `varying`."""
-
-    case: str
-    alternative: str
-    alternatives: tuple[Any, ...]
-    varying: tuple[str, ...]
-
-    def wide_names(self, name: str) -> list[str]:
-        """List the wide table's columns for one variable."""
-        return (
-            [f"{name}[{label}]" for label in self.alternatives] if name in self.varying else [name]
-        )
-
-    def widen(self, table: Table, cases: Cases, names: Iterable[str]) -> Table:
-        """Return a row for each case."""
-        columns: dict[str, Column] = {AVAILABLE: cases.available.T}
-        for name in names:
-            column = table.columns[name]
-            if name not in self.varying:
-                cases.refuse(
-                    cases.varies(column) & ~cases.incomplete,
-                    name.strip("()").replace("{", "{{").replace("}", "}}")
-                    + " must be constant within a case, but varies in {cases}.",
-                )
-            columns |= {key: column[rows] for key, rows in zip(self.wide_names(name), cases.rows)}
-        return Table(columns, len(cases.labels))
-
-    def lengthen(self, table: Table, names: Iterable[str]) -> Table:
-        """Return J rows for each case, one alternative after another."""
-        count = len(self.alternatives)
-        columns = {}
-        for name in names:
-            parts = [table.columns[key] for key in self.wide_names(name)]
-            columns[name] = concatenate(parts * (count // len(parts)))
-        return Table(columns, count * len(table))
+    seen = SeenValues(0, tuple(coded.present()), coded.levels if coded.declared else None)
+    levels = tuple(merge_levels([seen])[0])
+    return Coded(coded.recode(levels)[0], levels)

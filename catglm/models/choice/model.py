@@ -1,241 +1,51 @@
-"""Random-utility models: the reference ratio, with attributes that differ by alternative."""
+"""The model that `choice_glm` builds, unless it has nests or random coefficients."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
-from catglm.core.rows import Rows
-from catglm.data.columns import Coded, Table, as_coded, match_labels
-from catglm.data.levels import SeenValues, merge_levels
+from catglm.core.optimize.objective import LARGE
+from catglm.core.optimize.row_objective import RowObjective
+from catglm.core.optimize.search import Restart
+from catglm.core.penalties.shrinkage import Shrinkage
+from catglm.core.rows import Rows, RowSource
+from catglm.core.threads import thread_pool
 from catglm.data.sample import Observations, Sample
-from catglm.formula.encoder import Regressor
-from catglm.formula.gathering import Cleaned, Gatherer, any_missing, numbers
-from catglm.formula.learning import learn_encoder
-from catglm.formula.new_data import NewRows, claim_all
-from catglm.formula.parser import Term, parse_response
 from catglm.formula.scope import Scope
-from catglm.inference.effects.prediction import by_blocks
-from catglm.inference.parameters import Shift
-from catglm.messages import listing
-from catglm.models.choice.cases import AVAILABLE, Cases, ChoiceLayout, chosen, find_cases
-from catglm.models.reading import Reader
+from catglm.inference.options import FitOptions
+from catglm.messages import FitError
+from catglm.models.choice.aliasing import without_unidentified
+from catglm.models.choice.batches import Batches
+from catglm.models.choice.fit import ChoiceFit
+from catglm.models.choice.layout import CHOICE_SETS, ChoiceSets, PackedLayout, WideLayout
+from catglm.models.choice.reading import read_utilities
+from catglm.models.choice.specification import ChoiceSpecification
+from catglm.models.single import aliasing
+from catglm.models.single.fit import SingleFit
 from catglm.models.single.model import SingleModel
-from catglm.models.single.reading import specify
+from catglm.models.single.penalized_problem import Column, Problem, single_problem
 from catglm.models.single.specification import SingleSpecification
 from catglm.models.single.state import read_specification
-from catglm.results.request import DataOptions, ModelOptions, Request
-from catglm.saving.values import State, pick
-
-_CHOSEN = "(chosen)"
-
-
-class _LongData(NamedTuple):
-    table: Table
-    missing: dict[str, Array]
-    cases: Cases
-
-    @classmethod
-    def read(
-        cls, scope: Scope, case: str, alternative: str, alternatives: tuple[Any, ...] | None
-    ) -> tuple[_LongData, tuple[Any, ...]]:
-        table, missing = scope.read()
-        if alternatives is None:
-            seen = as_coded(table.columns[alternative])
-            seen = seen[seen.codes >= 0]
-            alternatives = tuple(
-                merge_levels(
-                    [SeenValues(0, tuple(seen.present()), seen.levels if seen.declared else None)]
-                )[0]
-            )
-        return (
-            cls(table, missing, find_cases(table, missing, case, alternative, alternatives)),
-            alternatives,
-        )
-
-    def cleaned(self, layout: ChoiceLayout, gatherer: Gatherer, names: list[str]) -> Cleaned:
-        """Return the complete cases, each with the alternative that it chose."""
-        any_missing(self.missing, len(self.table), gatherer.missing)
-        complete = np.flatnonzero(~self.cases.incomplete)
-        program = gatherer.response[0]
-        codes = np.zeros(len(self.cases.labels), np.intp)
-        if len(complete):
-            cases = self.cases.take(complete)
-            marks = Table(
-                {name: self.table.columns[name][cases.rows.ravel()] for name in program.variables},
-                cases.rows.size,
-            )
-            codes[complete] = chosen(program.evaluate(marks), program.expression.code, cases)
-        keys = [key for key in (gatherer.weights, gatherer.groups, gatherer.strata) if key]
-        wide = layout.widen(self.table, self.cases, [*names, *keys]).assign(
-            {_CHOSEN: Coded(codes, layout.alternatives, declared=True)}
-        )
-        by_case = replace(
-            gatherer, response=[replace(program, variables=[_CHOSEN], source=None)], offsets=()
-        )
-        return by_case.select(wide, self.cases.incomplete, self.cases.incomplete, self.cases.labels)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ChoiceSpecification(SingleSpecification):
-    """A specification whose tables have a row for each case, as `layout` describes."""
-
-    layout: ChoiceLayout
-
-    verb = "choice_glm"
-    unit = "Cases"
-
-    def varies(self, regressor: Regressor) -> bool:
-        """Tell whether a regressor differs between the alternatives of a case."""
-        return any(name in self.layout.varying for name in self.encoder.variables([regressor]))
-
-    def without_cancelled(self) -> Self:
-        """Drop an attribute's columns that are the same in every utility, and so cancel.
-
-        Coding `a:b` in full gives columns for the case's factor b alone.
-        """
-
-        def cancels(regressor: Regressor) -> bool:
-            read = (
-                name for code in regressor.term for name in self.encoder.factors[code].variables
-            )
-            attribute = regressor.effect == "global" and not set(read).isdisjoint(
-                self.layout.varying
-            )
-            return attribute and not self.varies(regressor)
-
-        return replace(self, regressors=tuple(r for r in self.regressors if not cancels(r)))
-
-    @cached_property
-    def attributes(self) -> list[Regressor]:
-        attributes = [regressor for regressor in self.active if self.varies(regressor)]
-        if wrong := [r.name for r in attributes if r.effect not in ("global", "local")]:
-            raise ValueError(
-                f"{listing(wrong, 3)} varies within a case, so it can be global or local, but not a"
-                " scale or stereotype term."
-            )
-        return attributes
-
-    @cached_property
-    def _long_names(self) -> list[str]:
-        return [*self.encoder.variables(self.active), *([self.offset] if self.offset else [])]
-
-    @cached_property
-    def variables(self) -> dict[str, str]:
-        names = (
-            name for name in self.encoder.variables(self.active) if name != self.layout.alternative
-        )
-        return {wide: name for name in names for wide in self.layout.wide_names(name)}
-
-    @property
-    def other_columns(self) -> list[str]:
-        wide = (key for name in self._long_names for key in self.layout.wide_names(name))
-        return [AVAILABLE, *(key for key in wide if key not in self.variables)]
-
-    def _read_long(self, scope: Scope) -> _LongData:
-        layout = self.layout
-        claim_all(scope, [layout.case, layout.alternative, *self._long_names], self.encoder)
-        return _LongData.read(scope, layout.case, layout.alternative, layout.alternatives)[0]
-
-    def read(self, scope: Scope) -> NewRows:
-        table, _, cases = self._read_long(scope)
-        complete = np.flatnonzero(~cases.incomplete)
-        wide = self.layout.widen(table, cases, self._long_names)
-        return NewRows(wide.take(complete), cases.labels, complete)
-
-    def observe(self, data: Any, offset: Any = None) -> Observations:
-        scope = self.open(data, offset)
-        gatherer = self._gatherer_for(scope)
-        return self._observed(
-            gatherer, self._read_long(scope).cleaned(self.layout, gatherer, self._long_names)
-        )
-
-    def rows(self, table: Table, codes: Array | None = None, weights: Array | None = None) -> Rows:
-        rows = super().rows(table, codes, weights)
-        count = len(self.layout.alternatives)
-        order = match_labels(self.equations, self.layout.alternatives)
-        available = np.asarray(table.columns[AVAILABLE]).T[order]
-        if not available[-1].all() and (
-            not isinstance(self.cdf, Logistic) or any(r.effect == "local" for r in self.attributes)
-        ):
-            raise ValueError(
-                f"The reference alternative {self.equations[-1]!r} is unavailable in some cases. "
-                "With a cdf other than the logistic, or a local attribute, the model is undefined "
-                "without it. Choose a reference that every case has, or drop those cases."
-            )
-
-        def against_reference(long_values: Array) -> Array:
-            values = long_values.reshape(len(long_values), count, long_values.shape[1] // count)
-            return values[:, order[:-1]] - values[:, order[-1:]]
-
-        def attributes_of(block: Table) -> Array:
-            long = self.layout.lengthen(block, self.encoder.variables(self.attributes))
-            values = against_reference(self.encoder.encode(long, self.attributes))
-            own = np.eye(len(order) - 1)[:, :, None]
-            return np.concatenate(
-                [
-                    own * a if r.effect == "local" else a[None]
-                    for r, a in zip(self.attributes, values)
-                ]
-            )
-
-        attributes = offset = None
-        if self.attributes:
-            attributes = by_blocks(attributes_of, table, count * len(self.attributes))
-        if self.offset in self.layout.varying:
-            column = self.layout.lengthen(table, [self.offset]).columns[self.offset]
-            offset = against_reference(numbers(column, "offset")[None])[0]
-        elif rows.offset is not None:
-            offset = numbers(rows.offset, "offset")
-        return replace(
-            rows,
-            attributes=attributes,
-            offset=offset,
-            available=None if available.all() else available,
-        )
-
-    def applies(self, table: Table) -> dict[str, Array]:
-        available = np.asarray(table.columns[AVAILABLE]).T
-        layout = self.layout
-        return {
-            key: mask
-            for name in layout.varying
-            for key, mask in zip(layout.wide_names(name), available)
-        }
-
-    def shifts(self, variable: str) -> list[Shift] | None:
-        name = self.variables[variable]
-        shifts = super().shifts(name)
-        if shifts is None or name == variable:
-            return shifts
-        alternative = self.layout.alternatives[self.layout.wide_names(name).index(variable)]
-        if alternative == self.equations[-1]:
-            return [shift._replace(factor=-shift.factor) for shift in shifts]
-        return [shift for shift in shifts if self.equations[shift.intercept] == alternative]
-
-    def remarks(self) -> list[str]:
-        if isinstance(self.cdf, Logistic):
-            return []
-        return [
-            f"With a cdf other than the logistic, the reference ({self.equations[-1]!r}) is part of"
-            " the model: another reference gives another fit."
-        ]
-
-    def arguments(self) -> dict[str, Any]:
-        arguments = {name: value for name, value in super().arguments().items() if name != "ratio"}
-        return {**arguments, "case": self.layout.case, "alternative": self.layout.alternative}
+from catglm.results.request import DataOptions, Request
+from catglm.saving.samples import _read_table as read_table
+from catglm.saving.samples import _write_table as write_table
+from catglm.saving.values import State
 
 
 class ChoiceModel(SingleModel):
-    """The model that `choice_glm` builds."""
+    """A reference-ratio model on long data: with the logistic cdf, the conditional logit."""
 
     kind = "choice"
-    keywords = ("case", "alternative")
+    keywords: ClassVar[tuple[str, ...]] = ("case", "alternative", "ranked", "counts", "seed")
+    fit_type: ClassVar[type[ChoiceFit]] = ChoiceFit
+    specification_type: ClassVar[type[ChoiceSpecification]] = ChoiceSpecification
     specification: ChoiceSpecification
 
     @classmethod
@@ -243,78 +53,191 @@ class ChoiceModel(SingleModel):
         return "case" in request.extras
 
     @classmethod
-    def read(cls, request: Request, scope: Scope, options: DataOptions) -> Any:
-        case, alternative = request.extras["case"], request.extras["alternative"]
-        return build_choice(request.formula, case, alternative, request.options, scope, options)
+    def read(cls, request: Request, scope: Scope, options: DataOptions) -> Self:
+        given = (
+            name
+            for name, value in request.extras.items()
+            if value is not None and value is not False
+        )
+        if stray := [name for name in given if name not in cls.keywords]:
+            raise ValueError(
+                f"{stray[0]}= does not apply to a {cls.specification_type.title}. shared_nest goes"
+                " with nests; panel, draws and correlated go with random; and a model has nests or"
+                " random coefficients, not both."
+            )
+        return cls.pending_on(*cls.read_parts(request, scope, options))
+
+    @classmethod
+    def read_parts(
+        cls, request: Request, scope: Scope, options: DataOptions
+    ) -> tuple[ChoiceSpecification, Sample]:
+        """Read the specification and the rows."""
+        return read_utilities(request, scope, options)
+
+    # Aliasing.
+
+    @property
+    def declared(self) -> ChoiceSpecification:
+        specification = self._pending or self.specification
+        assert isinstance(specification, ChoiceSpecification)
+        return specification.unaliased()
+
+    @classmethod
+    def checked_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
+        assert isinstance(specification, ChoiceSpecification)
+        logit = specification.unaliased().as_kind(ChoiceSpecification)
+        logit.check_size(sample)
+        with thread_pool(sample.totals.n_observations >= LARGE):
+            model = ChoiceModel.of(logit, sample)._identified()
+            model.specification.check_size(sample)
+            model.specification.check_names()
+            return cls.extending(specification, model)
+
+    def _identified(self) -> ChoiceModel:
+        model = self
+        if aliasing.collinear(self.specification, self.geometry):
+            present = aliasing.without_absent_levels(self.specification, self.sample)
+            model = self.of(present, self.sample)
+            model = model._without(aliasing.collinear(present, model.geometry))
+        specification, linear = model.specification, model
+        if not specification.likelihood.concave:
+            terms = tuple(r for r in specification.regressors if r.effect in ("global", "local"))
+            linear = self.of(replace(specification, regressors=terms, cdf=Logistic()), self.sample)
+        if linear.specification.parameters:
+            kept = without_unidentified(specification, linear.specification, linear.objective())
+            model = model if kept is specification else self.of(kept, self.sample)
+        if specification.likelihood.predictor.has("scale"):
+            model = model._without([r for r in model._unidentified() if r.effect == "scale"])
+        return model
+
+    def _unidentified(self) -> list[Any]:
+        return aliasing.unidentified(self.specification, self.objective())
+
+    @classmethod
+    def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> Any:
+        """Build this kind of model on a conditional logit whose aliased columns are dropped."""
+        return logit
+
+    # The likelihood.
+
+    @cached_property
+    def source(self) -> RowSource:
+        if self._pending:
+            return self._checked.source
+        specification, rows = self.specification, self.sample.in_memory("A choice model")
+        if isinstance(specification.layout, WideLayout):
+            return specification.encode(rows)
+        batches = specification.batches(rows.table)
+        return Batches([specification.encode(rows.take(batch)) for batch in batches])
+
+    def objective(self) -> RowObjective:
+        objective = super().objective()
+        if self.specification.outcome != "ranks" or not isinstance(self.source, Rows):
+            return objective
+        return replace(objective, counts=self.source.counts())
+
+    def penalized_problem(self, shrinkage: Shrinkage) -> Problem:
+        specification = self.specification
+        if specification.written_out and any(c.slot is not None for c in specification.listed):
+            raise FitError("Without constants, a lasso or ridge takes global terms only.")
+        spreads = dict(zip(specification.listed, self.spreads()))
+        columns = {
+            (column.parameter.effect, column.parameter.column): Column(spread)
+            for column, spread in spreads.items()
+        }
+        return single_problem(specification, self.sample, self.source, shrinkage, columns)
+
+    def spreads(self) -> Array:
+        """Return the weighted sd of each listed column's regressor over the long rows."""
+        specification, rows = self.specification, self.sample.in_memory("A penalty")
+        regressors = [column.regressor for column in specification.listed if column.regressor]
+        sums = np.zeros((3, len(regressors)))
+        origin = None
+        for batch in specification.batches(rows.table):
+            menu = specification.menu(
+                rows.table.take(batch), specification.encoder.variables(regressors)
+            )
+            values = specification.encoder.encode(menu.table, regressors)
+            origin = values[:, :1] if origin is None else origin
+            weights = (menu.available * rows.unit_weights()[batch]).ravel()
+            sums += [(values - origin) ** power @ weights for power in range(3)]
+        return np.sqrt(np.maximum(sums[2] / sums[0] - (sums[1] / sums[0]) ** 2, 0.0))
+
+    # Saving.
 
     def specification_state(self) -> State:
-        layout = pick(self.specification.layout, "case alternative alternatives varying")
-        return {**super().specification_state(), "layout": layout}
+        specification, layout = self.specification, self.specification.layout
+        inherited = {field.name for field in fields(SingleSpecification)} | {"layout"}
+        own = (field.name for field in fields(specification) if field.name not in inherited)
+        return {
+            **super().specification_state(),
+            "layout": vars(layout).copy(),
+            "packed": isinstance(layout, PackedLayout),
+            "choice": {name: getattr(specification, name) for name in own},
+        }
 
     @classmethod
     def restore_specification(cls, state: State, shared: State) -> SingleSpecification:
-        kind = partial(ChoiceSpecification, layout=ChoiceLayout(**state["layout"]))
+        layout = (PackedLayout if state.get("packed") else WideLayout)(**state["layout"])
+        kind = partial(cls.specification_type, layout=layout, **state.get("choice", {}))
         return read_specification(state, shared, kind)
 
+    def state(self, with_rows: bool) -> State:
+        state, sample = super().state(with_rows), self.sample
+        if with_rows and isinstance(sample, Observations) and CHOICE_SETS in sample.table.columns:
+            sets = PackedLayout.sets(sample.table)
+            state["sets"] = {"rows": write_table(sets.rows), "bounds": sets.bounds}
+        return state
 
-def build_choice(
-    formula: str,
-    case: str,
-    alternative: str,
-    options: ModelOptions,
-    scope: Scope,
-    data_options: DataOptions,
-) -> ChoiceModel:
-    """Read a choice model from long data."""
-    if options.ratio not in (None, "reference"):
-        raise ValueError(
-            f"A choice model has the reference ratio, not {options.ratio!r}: alternatives have no"
-            " order."
-        )
-    scope.require_memory("choice_glm")
-    reader = Reader(parse_response(formula), scope, data_options, reserved=(case, alternative))
-    if len(reader.response) > 1:
-        raise ValueError(
-            "The left side of a choice formula is one column that marks the chosen row."
-        )
-    plan = reader.plan(formula, replace(options, ratio="reference"))
-    case = str(scope.option("case", case))
-    alternative = str(scope.option("alternative", alternative))
-    long, alternatives = _LongData.read(scope, case, alternative, None)
-    names = list(
-        dict.fromkeys(name for program in reader.programs.values() for name in program.variables)
-    )
-    used = [*names, *reader.offsets]
-    varying = tuple(
-        name
-        for name in used
-        if (long.cases.varies(long.table.columns[name]) & ~long.cases.incomplete).any()
-    )
-    layout = ChoiceLayout(case, alternative, alternatives, varying)
-    gatherer = reader.gatherer()
-    sample: Sample = gatherer.whole(long.cleaned(layout, gatherer, used))
+    @classmethod
+    def restore(cls, state: State, kinds: Mapping[str, Any]) -> Self:
+        model = super().restore(state, kinds)
+        if "sets" in state:
+            sample, rows = model.sample.in_memory("Loading"), read_table(state["sets"]["rows"])
+            codes = sample.table.columns[CHOICE_SETS].codes
+            sets = ChoiceSets(codes, (), rows=rows, bounds=state["sets"]["bounds"])
+            model.sample = sample.assign({CHOICE_SETS: sets})
+        return model
 
-    def offered(rows: Observations) -> Table:
-        table = layout.lengthen(rows.table, names)
-        available = np.asarray(rows.table.columns[AVAILABLE]).T
-        return table if available.all() else table.take(np.flatnonzero(available))
 
-    encoder, sample = learn_encoder(reader.programs, sample, offered)
+class ExtendedModel(ChoiceModel):
+    """A model that adds parameters to a conditional logit, and has a likelihood of its own."""
 
-    def with_default(term: Term) -> Term:
-        read = {name for factor in term.factors for name in encoder.factors[factor.code].variables}
-        return replace(
-            term,
-            effect=term.effect or options.design or ("global" if read & set(varying) else "local"),
+    @classmethod
+    def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> Any:
+        title = specification.title
+        specification.require_utilities(f"A {title}")
+        if specification.sign == "minus" or any(
+            t.effect == "stereotype" for t in specification.terms
+        ):
+            raise FitError(f"A {title} takes neither sign='minus' nor stereotype terms.")
+        shared = {f.name: getattr(logit.specification, f.name) for f in fields(ChoiceSpecification)}
+        model = cls.of(replace(specification, **shared), logit.sample)
+        model.specification.check_names()
+        model.logit = logit
+        return model
+
+    @cached_property
+    def logit(self) -> ChoiceModel:
+        """The conditional logit with the same utilities."""
+        return ChoiceModel.of(self.specification.as_kind(ChoiceSpecification), self.sample)
+
+    def for_penalty(self, shrinkage: Shrinkage | None) -> Self:
+        raise FitError(
+            f"A {self.specification_type.title} takes no penalty. Choose its terms with stepwise(),"
+            " or penalize the conditional logit."
         )
 
-    specification = specify(
-        plan._replace(terms=tuple(map(with_default, plan.terms))),
-        sample.response,
-        ChoiceSpecification,
-        encoder=encoder,
-        gatherer=gatherer,
-        layout=layout,
-    )
-    assert isinstance(specification, ChoiceSpecification)
-    return ChoiceModel.checked_on(specification.without_cancelled(), sample)
+    def solve(
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
+    ) -> SingleFit:
+        if options.penalty:
+            self.for_penalty(None)
+        if not self._pending:
+            return self.maximize(options, start, restart)
+        self._checked.recipe = self.recipe
+        return self._checked.solve(options, start, restart)
+
+    def maximize(self, options: FitOptions, start: Array | None, restart: Restart) -> ChoiceFit:
+        """Fit a model whose aliased columns are dropped."""
+        raise NotImplementedError

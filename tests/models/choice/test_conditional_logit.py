@@ -118,7 +118,7 @@ def test_awkward_attributes(travel):
         ),
         (lambda d: d.assign(choice=d.choice | (d.individual == 8)), {}, "More than one .* case 8"),
         (lambda d: pd.concat([d, d[:1]]), {}, "repeated in case 1"),
-        (lambda d: d.assign(choice=2 * d.choice), {}, "must mark the chosen row"),
+        (lambda d: d.assign(choice=2 * d.choice), {}, "could be ranks, counts or codes"),
         (lambda d: without(d, "car"), {"cdf": "normal"}, "'car' is unavailable.*undefined"),
         (lambda d: d, {"freq_weights": "invc"}, "invc must be constant within a case"),
         (lambda d: d, {"scale": "invc"}, "varies within a case"),

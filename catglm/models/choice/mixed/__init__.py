@@ -1,0 +1,1 @@
+"""The mixed logit, whose coefficients differ between people."""

@@ -1,0 +1,242 @@
+"""The model that `choice_glm` builds when it is given random coefficients, and its fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from catglm.core import Array
+from catglm.core.optimize.search import Restart
+from catglm.data.columns import as_series
+from catglm.data.sample import Observations, Sample
+from catglm.formula.scope import Scope
+from catglm.inference.options import FitOptions
+from catglm.messages import ApproximationWarning, Finding, FitError, check_choice, check_count
+from catglm.models.choice.fit import ChoiceFit
+from catglm.models.choice.mixed import fitting
+from catglm.models.choice.mixed.draws import Draws
+from catglm.models.choice.mixed.likelihood import People, SimulatedLikelihood, Simulation
+from catglm.models.choice.mixed.specification import DRAW_NUMBER, MixedLogitSpecification
+from catglm.models.choice.mixed.tastes import DISTRIBUTIONS, Tastes
+from catglm.models.choice.model import ChoiceModel, ExtendedModel
+from catglm.models.choice.reading import read_utilities
+from catglm.models.choice.results import ChoiceResults
+from catglm.models.choice.specification import ChoiceSpecification
+from catglm.results.request import DataOptions, Request
+
+_MOST_DRAWS = 2**20
+# A conditional logit's z beyond this, on the wrong side of 0, rules out a lognormal coefficient.
+_WRONG_SIGN = 3.0
+_NOTABLE_ERROR = 0.2
+
+
+class MixedLogitResults(ChoiceResults):
+    """A fitted mixed logit."""
+
+    _fit: MixedLogitFit
+
+    def conditional_means(self) -> pd.DataFrame:
+        """Estimate each person's own coefficients, given the choices that they made.
+
+        Returns
+        -------
+        DataFrame
+            A row for each person, or without a panel for each case. Each random coefficient has a
+            column of means, and under `sd.` one of standard deviations. Both are on the scale of
+            the coefficient itself, also for a lognormal one.
+        """
+        specification, rows = (
+            self._fit.specification,
+            self._fit.sample.in_memory("conditional_means"),
+        )
+        batches = list(specification.people(rows))
+        moments = specification.by_person(
+            Simulation.conditional_moments, self._fit.estimate.params, batches
+        )
+        first = np.concatenate([batch.positions[batch.owners.starts] for batch in batches])
+        order, panel = np.argsort(first), specification.panel
+        index = pd.Index(as_series(rows.table.columns[panel]), name=panel) if panel else rows.index
+        names = [prefix + name for prefix in ("", "sd.") for name in specification.distributions]
+        return pd.DataFrame(moments[order].reshape(len(order), -1), index[first[order]], names)
+
+
+class MixedLogitFit(ChoiceFit):
+    """The fit of a mixed logit."""
+
+    specification: MixedLogitSpecification
+
+    def results(self) -> MixedLogitResults:
+        return MixedLogitResults(self)
+
+    def own_findings(self) -> Iterator[Finding]:
+        yield from super().own_findings()
+        specification, estimate = self.specification, self.estimate
+        if estimate.at_limit.any():
+            names = ", ".join(np.array(specification.names)[estimate.at_limit])
+            yield Finding(
+                f"At a limit, and so without a standard error: {names}. The data show no such"
+                " variation between people, and a simpler model fits as well."
+            )
+        if estimate.information == "expected":
+            yield Finding("The expected information is the outer product of the people's scores.")
+        if specification.error > _NOTABLE_ERROR and estimate.converged:
+            remedy = "Leave out draws=" if specification.draws else "Pass a larger draws="
+            yield Finding(
+                f"With {specification.count:,} draws, another seed can move an estimate by"
+                f" {specification.error:.2g} standard errors. {remedy} for a closer approximation.",
+                None if specification.draws else ApproximationWarning,
+            )
+
+
+def _distributions(random: Any, logit: ChoiceSpecification) -> dict[str, str]:
+    """Find the coefficients that `random` names, by their own names or by their term's."""
+    if not isinstance(random, Mapping) or not random:
+        raise ValueError("random must be a dict, such as {'cost': '-lognormal', 'time': 'normal'}.")
+    named: dict[str, list[str]] = {}
+    for column in logit.utility_columns(logit.regressors):
+        name, term = column.parameter.name, ":".join(column.parameter.term) or "Intercept"
+        named.setdefault(term, []).append(name)
+        named.setdefault(name, [name])
+    unspaced = {"".join(key.split()): names for key, names in named.items()}
+    found = {}
+    for key, distribution in random.items():
+        check_choice("distribution", distribution, DISTRIBUTIONS)
+        if (names := unspaced.get("".join(str(key).split()))) is None:
+            check_choice("coefficient in random", key, named)
+        found |= dict.fromkeys(names or (), distribution)
+    return found
+
+
+def _numbered(rows: Observations, panel: str | None) -> Observations:
+    """Number the people by their labels alone, so that the rows' order does not pick the draws."""
+    labels = pd.Index(as_series(rows.table.columns[panel])) if panel else rows.index
+    hashes = pd.util.hash_pandas_object(labels).to_numpy()
+    return rows.assign({DRAW_NUMBER: np.unique(hashes, return_inverse=True)[1]})
+
+
+def _check_person_weights(rows: Observations, panel: str) -> None:
+    weights = pd.Series(rows.unit_weights()).groupby(rows.table.group_numbers([panel]))
+    if not np.allclose(weights.min(), weights.max(), rtol=1e-9, atol=0):
+        raise ValueError(
+            f"sampling_weights must be constant within {panel}, since people are what is sampled."
+        )
+
+
+class MixedLogitModel(ExtendedModel):
+    """A mixed logit on its cases."""
+
+    kind = "mixed logit"
+    keywords = (*ChoiceModel.keywords, "random", "correlated", "panel", "draws")
+    fit_type = MixedLogitFit
+    specification_type = MixedLogitSpecification
+    specification: MixedLogitSpecification
+
+    @classmethod
+    def suits(cls, request: Request) -> bool:
+        return request.extras.get("random") is not None
+
+    @classmethod
+    def read_parts(
+        cls, request: Request, scope: Scope, options: DataOptions
+    ) -> tuple[ChoiceSpecification, Sample]:
+        extras = request.extras
+        draws, seed = extras.get("draws"), extras.get("seed") or 0
+        if isinstance(seed, np.random.Generator):
+            seed = seed.integers(2**31)
+        check_count("seed", seed, 0)
+        check_choice("correlated", extras.get("correlated", False), (False, True))
+        if draws is not None:
+            check_count("draws", draws, 2)
+            if draws > _MOST_DRAWS:
+                raise ValueError(f"draws is at most {_MOST_DRAWS:,}. Leave it out for enough.")
+        panel = scope.option("panel", extras.get("panel"))
+        logit, sample = read_utilities(request, scope, options, [panel] if panel else [])
+        rows = sample.in_memory("A mixed logit")
+        if panel and options.weighting == "sampling":
+            _check_person_weights(rows, panel)
+        specification = logit.as_kind(
+            MixedLogitSpecification,
+            random=_distributions(extras["random"], logit),
+            correlated=bool(extras.get("correlated")),
+            panel=panel,
+            draws=draws and int(draws),
+            seed=int(seed),
+        )
+        return specification, _numbered(rows, panel)
+
+    @classmethod
+    def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> ChoiceModel:
+        if any(term.effect == "scale" for term in specification.terms):
+            raise FitError("A mixed logit takes no scale terms.")
+        model = super().extending(specification, logit)
+        model.specification.check_size(model.sample)
+        dimensions = len(model.specification.distributions)
+        if not dimensions:
+            return logit
+        mirrored = tuple(i for i in model.specification.mirrored if i < dimensions)
+        model.specification = replace(model.specification, mirrored=mirrored)
+        return model
+
+    @cached_property
+    def _scaled(self) -> tuple[Tastes, list[People]]:
+        """The people with columns of unit size, and the distribution of their coefficients."""
+        rows = self.sample.in_memory("A mixed logit")
+        batches = [batch.people for batch in self.specification.people(rows)]
+        squares = sum(np.einsum("bqtk,bqtk->k", people.x, people.x) for people in batches)
+        spreads = np.sqrt(squares / sum(np.count_nonzero(p.x.any(axis=-1)) for p in batches))
+        for people in batches:
+            people.x[...] /= spreads
+        return replace(self.specification.tastes, spreads=spreads), batches
+
+    def objective(self, start: Array | None = None) -> SimulatedLikelihood:
+        tastes, batches = self._scaled
+        start = np.zeros(len(self.specification.names)) if start is None else start
+        return SimulatedLikelihood(tastes, batches, self.specification.fitted_draws, start)
+
+    def _first_guess(self) -> Array:
+        logit, specification = self.logit.solve(FitOptions(tol=1e-3)).estimate, self.specification
+        z = logit.params / np.sqrt(logit.covariance.variances())
+        for position in np.flatnonzero(z * specification.signs < -_WRONG_SIGN):
+            name, other = specification.names[position], "-" * (z[position] < 0) + "lognormal"
+            raise FitError(
+                f"The coefficient of {name} is clearly {'negative' if z[position] < 0 else 'positive'}"
+                f" (z = {z[position]:.1f} in the conditional logit), and a"
+                f" {specification.random[name]} one cannot be. Pass {other!r}."
+            )
+        return fitting.first_guess(self._scaled[0], logit.params)
+
+    def maximize(self, options: FitOptions, start: Array | None, restart: Restart) -> ChoiceFit:
+        specification, settings = self.specification, options.settings
+        working = self._first_guess() if start is None else self._scaled[0].to_working(start)
+        objective = self.objective(working)
+        if start is not None and (specification.count or not options.maxiter):
+            fit, draws, _ = fitting.refine(objective, settings, options.information)
+            error = specification.error
+        else:
+            count = specification.count or specification.draws
+            objective = replace(
+                objective, draws=Draws(count or fitting.FIRST_DRAWS, specification.seed)
+            )
+            fit, draws, error = fitting.settle(objective, settings, options.information, not count)
+        settled = replace(specification, count=draws.count, mirrored=draws.mirrored, error=error)
+        model = self.of(settled, self.sample)
+        model.recipe, model._scaled = self.recipe, self._scaled
+        return self.fit_type(model, fit, options)
+
+    def derivatives(
+        self, params: Array, information: str | None
+    ) -> tuple[float, Array, Array | None]:
+        tastes = self._scaled[0]
+        point = self.objective().evaluate(tastes.to_working(params), information)
+        if point.value == -np.inf:
+            return point.value, point.score, point.information and point.information.dense()
+        score, matrix = tastes.working_jacobian(params).T @ point.score, None
+        if point.information is not None:
+            bending = point.score * (information == "observed")
+            matrix = tastes.public_information(params, point.information.dense(), bending)
+        return point.value, score, matrix

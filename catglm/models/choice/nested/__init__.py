@@ -1,0 +1,1 @@
+"""The nested logit, whose alternatives are closer substitutes within a nest."""
