@@ -34,8 +34,7 @@ from catglm.models.single.penalized_problem import Column, Problem, single_probl
 from catglm.models.single.specification import SingleSpecification
 from catglm.models.single.state import read_specification
 from catglm.results.request import DataOptions, Request
-from catglm.saving.samples import _read_table as read_table
-from catglm.saving.samples import _write_table as write_table
+from catglm.saving.samples import read_table, write_table
 from catglm.saving.values import State
 
 
