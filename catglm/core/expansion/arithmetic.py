@@ -69,15 +69,6 @@ class Expansion:
             pieces += part.pieces_at(index)
         return cls(values, merged(pieces))
 
-    @staticmethod
-    def of(likelihood, params, rows):
-        from catglm.core.expansion.probabilities import expand_likelihood
-
-        return expand_likelihood(likelihood, params, rows)
-
-    def combined(self, gather):
-        return self.take(gather(np.arange(len(self))))
-
     def __len__(self) -> int:
         return len(self.values)
 

@@ -7,32 +7,90 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, sparse, special
 
 from catglm.core import Array
+from catglm.inference.effects.estimates import Estimates, errors_of
 from catglm.inference.hypotheses.wald import estimate_table, without_errors
 from catglm.inference.parameters import SLOPES, Parameter, qualified
+from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Component, Fit
 
 # In standard errors: short enough to be exact, long enough to beat rounding.
 _STEP = 1e-3
+# This much of each parameter's own error keeps the steps independent when the covariance is singular.
+_INDEPENDENT = 1e-8
+# The most numbers in the part of the covariance's root that is held at once.
+_ROOT_NUMBERS = 2**22
 
 
-def propagate(fit: Fit, function: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Return a function's values and standard errors; NaN where it reads a diverging parameter."""
+def from_gradient(fit: Fit, values: Array, gradient: sparse.sparray) -> Estimates:
+    """Attach errors to functions of the parameters; NaN where one reads a diverging parameter."""
+    gradient = sparse.csr_array(gradient)
+    errors, df = errors_of(
+        fit, sparse.csr_array(gradient @ sparse.diags_array(1.0 * ~fit.estimate.at_limit))
+    )
+    errors[abs(gradient) @ fit.estimate.diverging > 0] = np.nan
+    return Estimates(values, errors, df)
+
+
+def _read(changes: Callable[[Array], bool], positions: Array) -> list[int]:
+    """Find the parameters that a function reads, by moving half of them at a time."""
+    if not len(positions) or not changes(positions):
+        return []
+    if len(positions) == 1:
+        return positions.tolist()
+    return [found for half in np.array_split(positions, 2) for found in _read(changes, half)]
+
+
+def _steps(fit: Fit, positions: Array) -> Array:
+    """Return a triangle whose rows move some parameters together, as their covariance does.
+
+    One parameter at a time would overshoot wherever they are strongly correlated.
+    """
+    chosen = np.zeros((len(positions), len(fit.estimate.params)))
+    chosen[np.arange(len(positions)), positions] = 1.0
+    root = fit.covariance.project(chosen)
+    sizes = np.linalg.norm(root, axis=1)
+    own = np.diag(np.where(sizes > 0, _INDEPENDENT * sizes, 1.0))
+    return _STEP * np.linalg.qr(np.vstack([root.T, own]), mode="r")
+
+
+def propagate(fit: Fit, function: Callable[[Array], Array]) -> Estimates:
+    """Return a function's values with their errors, differentiating it in what it reads."""
     params, lost = fit.estimate.params, without_errors(fit)
-    values = function(params)
-    variances = np.zeros(len(values))
-    for direction in fit.covariance.root.T * ~lost:
-        variances += (
-            (function(params + _STEP * direction) - function(params - _STEP * direction))
-            / (2 * _STEP)
-        ) ** 2
-    for position in np.flatnonzero(fit.estimate.diverging):
-        moved = params.copy()
-        moved[position] += 1e-3 * (1 + abs(moved[position]))
-        variances[function(moved) != values] = np.nan
-    return values, np.sqrt(variances)
+    values, size = function(params), len(params)
+    reach = 1 + np.abs(params) if lost.all() else np.sqrt(fit.covariance.variances())
+    reach = (
+        _STEP
+        * np.where(lost, 1 + np.abs(params), reach)
+        * np.random.default_rng(0).uniform(1, 2, size)
+    )
+
+    def moved(positions: Array, step: Array) -> Array:
+        point = params.copy()
+        point[positions] += step
+        return function(point)
+
+    def changed(positions: Array) -> Array:
+        return (moved(positions, reach[positions]) != values) & ~np.isnan(values)
+
+    read = np.array(_read(lambda at: changed(at).any(), np.flatnonzero(~lost)), np.intp)
+    parts = [sparse.csr_array((0, len(values)))]
+    chunks = np.array_split(read, -(-len(read) * size // _ROOT_NUMBERS)) if len(read) else []
+    for positions in progress_bar(chunks, "Differentiating", unit="blocks"):
+        steps = _steps(fit, positions)
+        changes = np.array([(moved(positions, s) - moved(positions, -s)) / 2 for s in steps])
+        parts.append(sparse.csr_array(linalg.solve_triangular(steps, changes, check_finite=False)))
+    gradient = sparse.vstack(parts).T @ sparse.eye_array(size, format="csr")[read]
+    estimates = from_gradient(fit, values, gradient)
+    if len(open_ := np.flatnonzero(lost & ~fit.estimate.at_limit | fit.estimate.diverging)):
+        estimates.errors[changed(open_)] = np.nan
+    return estimates._replace(errors=estimates.errors + 0 * values)
+
+
+def _table(estimates: Estimates, index: Any, alpha: float) -> pd.DataFrame:
+    return estimate_table(estimates.values, estimates.errors, index, alpha, estimates.df)
 
 
 def as_values(result: Any) -> pd.Series:
@@ -67,14 +125,12 @@ def delta_method(
     """
     names = pd.Index(fit.specification.names)
 
-    def labelled(params: Array) -> pd.Series:
-        return as_values(function(pd.Series(params, names)))
+    def flat(params: Array) -> Array:
+        result = function(pd.Series(params, names))
+        return np.array([result]) if isinstance(result, float) else as_values(result).to_numpy()
 
-    return estimate_table(
-        *propagate(fit, lambda params: labelled(params).to_numpy()),
-        labelled(fit.estimate.params).index,
-        alpha,
-    )
+    labels = as_values(function(pd.Series(fit.estimate.params, names, copy=True))).index
+    return _table(propagate(fit, flat), labels, alpha)
 
 
 def _by_component(fit: Fit, table_of: Callable[[Component], pd.DataFrame]) -> pd.DataFrame:
@@ -102,10 +158,12 @@ def intercepts(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
 
     def table_of(part: Component) -> pd.DataFrame:
         predictor = part.likelihood.predictor
-        values = propagate(part, lambda params: predictor.intercepts(predictor.split(params)))
-        return estimate_table(
-            *values, [f"Intercept[{category}]" for category in part.equations[:-1]], alpha
-        )
+        own = sparse.eye_array(len(part.estimate.params), format="csr")
+        gradient = own[predictor.split(np.arange(predictor.size)).intercepts]
+        if predictor.constraint is not None:
+            gradient = sparse.csr_array(predictor.constraint) @ gradient
+        names = [f"Intercept[{category}]" for category in part.equations[:-1]]
+        return _table(from_gradient(part, gradient @ part.estimate.params, gradient), names, alpha)
 
     return _by_component(fit, table_of)
 
@@ -129,17 +187,17 @@ def equation_slopes(
             yield parameter, position, None
 
 
-def slope_table(
-    part: Component, expand_global: bool, alpha: float
-) -> tuple[list[Parameter], pd.DataFrame]:
-    """Tabulate `equation_slopes`."""
+def slope_estimates(part: Component, expand_global: bool) -> tuple[list[Parameter], Estimates]:
+    """Estimate `equation_slopes`."""
     slopes = list(equation_slopes(part, expand_global))
-    first = [slope for _, slope, _ in slopes]
-    second = [-1 if score is None else score for *_, score in slopes]
-    values = propagate(part, lambda params: params[first] * np.append(params, 1.0)[second])
-    return [parameter for parameter, *_ in slopes], estimate_table(
-        *values, [parameter.name for parameter, *_ in slopes], alpha
-    )
+    size = len(part.estimate.params)
+    first = np.array([slope for _, slope, _ in slopes], np.intp)
+    second = np.array([size if score is None else score for *_, score in slopes], np.intp)
+    padded = np.append(part.estimate.params, 1.0)
+    cells = (np.tile(np.arange(len(slopes)), 2), np.append(first, second))
+    gradient = sparse.csr_array((padded[np.append(second, first)], cells), (len(slopes), size + 1))
+    estimates = from_gradient(part, padded[first] * padded[second], gradient[:, :size])
+    return [parameter for parameter, *_ in slopes], estimates
 
 
 def slopes_by_cut(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
@@ -157,7 +215,8 @@ def slopes_by_cut(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     """
 
     def table_of(part: Component) -> pd.DataFrame:
-        parameters, table = slope_table(part, True, alpha)
+        parameters, estimates = slope_estimates(part, True)
+        table = _table(estimates, [parameter.name for parameter in parameters], alpha)
         table.insert(0, "category", [parameter.category for parameter in parameters])
         table.insert(0, "column", [parameter.column for parameter in parameters])
         return table
@@ -188,18 +247,30 @@ def rescaled(fit: Fit, quantile: float = 0.95, alpha: float = 0.05) -> pd.DataFr
     def table_of(part: Component) -> pd.DataFrame:
         likelihood, parameters = part.likelihood, part.specification.parameters
         predictor = likelihood.predictor
-        kept = [p.effect in ("intercept", *SLOPES) for p in parameters]
+        params = part.estimate.params
+        kept = np.flatnonzero([p.effect in ("intercept", *SLOPES) for p in parameters])
+        centered = np.zeros(len(params))
+        predictor.split(centered[: predictor.size]).intercepts[...] = predictor.structured(
+            np.ones(predictor.n_equations)
+        )
 
-        def on_logistic_scale(params: Array) -> Array:
-            median, matched = likelihood.cdf_at(params).quantile(np.array([0.5, quantile]))
-            centered = params.copy()
-            predictor.split(centered).intercepts[...] -= predictor.structured(
-                np.full(predictor.n_equations, median)
+        def stretched(shaped: Array) -> tuple[Array, float]:
+            """Restate the estimates with the cdf that `shaped` gives. Also return the stretch."""
+            cdf = likelihood.cdf_at(shaped[: predictor.size])
+            median, matched = cdf.quantile(np.array([0.5, quantile]))
+            stretch = special.logit(quantile) / (matched - median)
+            return (params - median * centered)[kept] * stretch, stretch
+
+        values, stretch = stretched(params)
+        own = sparse.eye_array(len(params), format="csr")
+        gradient = stretch * own[kept]
+        for shape in (own[[i]] for i, p in enumerate(parameters) if p.effect == "shape"):
+            high, low = (
+                stretched(params + step * shape.toarray()[0])[0] for step in (_STEP, -_STEP)
             )
-            return centered[kept] * special.logit(quantile) / (matched - median)
-
-        return estimate_table(
-            *propagate(part, on_logistic_scale), np.array(part.specification.names)[kept], alpha
+            gradient += sparse.csr_array((high - low)[:, None] / (2 * _STEP)) @ shape
+        return _table(
+            from_gradient(part, values, gradient), [parameters[i].name for i in kept], alpha
         )
 
     return _by_component(fit, table_of)

@@ -16,7 +16,6 @@ from catglm.inference.effects.estimates import Estimates
 from catglm.inference.effects.outcomes import model_options, outcome_of
 from catglm.inference.effects.population import Population
 from catglm.inference.effects.scenarios import Scenarios, beside, without_repeats
-from catglm.inference.effects.standardization import standardized as standardized
 from catglm.inference.effects.table import Effects
 from catglm.inference.effects.variables import Variable, as_dummy, describe_variable, slope_steps
 from catglm.inference.parameters import Shift

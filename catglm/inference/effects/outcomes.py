@@ -229,7 +229,6 @@ def outcome_of(
         if which not in _OPTIONS[name]:
             raise ValueError(f"{name}= goes with which={_OPTIONS[name][0]!r}, not {which!r}.")
     if (view := views.get(which)) is not None:
-        view = View(*(*view, None)[:3]) if len(view) < 3 else view
         bounds = (0.0, 1.0) if view.is_probability else (-np.inf, np.inf)
         return Outcome(view, view.labels, view.labels, _unchanged, *bounds)
     response = specification.response

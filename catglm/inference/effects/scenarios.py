@@ -61,7 +61,7 @@ def beside(outer: pd.Index | None, inner: pd.Index) -> pd.Index:
     return inner if outer is None else crossed(outer, inner)
 
 
-def _named(within: Any) -> dict[str, Any]:
+def named_subgroups(within: Any) -> dict[str, Any]:
     """Return each variable of `within` by name: its vector, or None for a column."""
     if within is None:
         return {}
@@ -202,7 +202,7 @@ class Scenarios:
     ) -> Scenarios:
         """Read a tool's `at` and `within`."""
         population = fitted = fitted_population(fit, purpose)
-        named = _named(within)
+        named = named_subgroups(within)
         if isinstance(at, str | Mapping):
             rows = fit.sample.in_memory(purpose).by_row()
             columns = {name: _fitted_column(fit, rows, name, v) for name, v in named.items()}

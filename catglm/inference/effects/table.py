@@ -14,6 +14,8 @@ from catglm.inference.effects.multiplicity import Family
 from catglm.inference.effects.outcomes import written
 from catglm.inference.report import Report, Reportable, Section, estimate_section
 
+_ROUNDING = 1e-12
+
 
 def crossed(outer: pd.Index, inner: pd.Index) -> pd.Index:
     """Return each outer label with each inner one, keeping the levels of both."""
@@ -89,7 +91,10 @@ class Effects(Reportable):
         """The test statistics. A ratio is tested on the log scale."""
         values, errors, _ = self._varying
         with np.errstate(all="ignore"):
-            return self._frame(values / errors)
+            # An effect that the model rules out is exactly 0, and is no evidence of one.
+            return self._frame(
+                np.where((errors == 0) & (abs(values) < _ROUNDING), 0, values / errors)
+            )
 
     @property
     def pvalues(self) -> pd.DataFrame:

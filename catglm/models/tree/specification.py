@@ -226,7 +226,7 @@ class TreeSpecification(Specification):
 
         inside = np.array([members >= 0 for members in self._members.values()], float)
         return {
-            "linear": self._by_node(lambda node: View(*(*node.views()["linear"], None)[:3])),
+            "linear": self._by_node(lambda node: node.views()["linear"]),
             "conditional": self._by_node(children),
             "marginal": View(
                 pd.Index(list(self.nodes), name="node"),
