@@ -15,7 +15,7 @@ from catglm.core.optimize.nearby import nearby_maximum
 from catglm.inference.hypotheses.likelihood_ratio import caveat
 from catglm.inference.parameters import ModelTerm, Parameter, positions_by_column
 from catglm.inference.protocol import Component, Fit
-from catglm.inference.variance.resampling import is_regular
+from catglm.inference.variance.resampling import is_plain, is_regular
 from catglm.messages import FitError
 
 Changes = Mapping[ModelTerm, str | None]
@@ -108,7 +108,8 @@ class Revisions:
     def __init__(self, fit: Component) -> None:
         self._fit = fit
         specification = fit.specification
-        self._smooth = is_regular(fit) and fit.likelihood.concave and not specification.aliased
+        concave = is_plain(fit) and fit.likelihood.concave
+        self._smooth = concave and is_regular(fit) and not specification.aliased
         self._widths = Counter(ModelTerm(r.term, r.effect) for r in specification.active)
         self._widened = lru_cache(1)(self._widen)
 

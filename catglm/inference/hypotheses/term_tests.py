@@ -24,7 +24,7 @@ from catglm.inference.protocol import (
     require_likelihood,
     require_maximum,
 )
-from catglm.inference.variance.resampling import is_regular
+from catglm.inference.variance.resampling import is_plain, is_regular
 from catglm.messages import FitError, check_choice
 
 _METHODS = ("lr", "wald", "score")
@@ -94,7 +94,8 @@ class _Tester:
             large = _revised(fit, larger)
             return _wald(large, zero_or_equal(large.specification.parameters, terms, equal))
         # The score test is the Wald test of one scoring step away from the smaller fit.
-        large = fit.refit(larger, start=_revised(fit, smaller), maxiter=0, information="expected")
+        information = "expected" if is_plain(fit) else "observed"
+        large = fit.refit(larger, start=_revised(fit, smaller), maxiter=0, information=information)
         params = large.estimate.params + large.estimate.covariance.times(large.score())
         hypothesis = zero_or_equal(large.specification.parameters, terms, equal)
         return joint_test(large, hypothesis @ params, hypothesis)
@@ -227,6 +228,20 @@ def _parallel_method(fit: Fit, method: str | None, terms: list[ModelTerm]) -> st
     return method
 
 
+def _on_own_df(
+    fit: Fit, run: Callable[[list[ModelTerm]], JointTest], terms: list[ModelTerm]
+) -> JointTest:
+    """Give a test of some terms' changes the df of their slopes, which few clusters may carry."""
+    test = run(terms)
+    if not fit.options.variance.clustered:
+        return test
+    slopes = zero_or_equal(fit.specification.parameters, terms, False)
+    plain = joint_test(fit, slopes @ fit.estimate.params, slopes)
+    if np.isnan(plain.statistic):
+        return test._replace(statistic=np.nan, note=plain.note)
+    return test._replace(covariance_df=min(test.covariance_df, plain.covariance_df))
+
+
 def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     """Test whether each global term, and then all together, needs a slope in each equation.
 
@@ -254,22 +269,21 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
             " parallel slopes to test."
         )
     method = _parallel_method(fit, method, terms)
-    test: Callable[[list[ModelTerm]], JointTest] = partial(
-        _extension, _Tester(fit, method), "local"
-    )
+    test: Callable[[list[ModelTerm]], JointTest]
     if method == "brant":
         terms = [term for term in terms if fit.components[term.node].likelihood.ratio.paired]
         if not terms:
             raise ValueError(
                 "Brant's test is for the cumulative ratio. Use method='lr', 'wald' or 'score'."
             )
-        test = cut_by_cut(fit).test
+        test = partial(_on_own_df, fit, cut_by_cut(fit).test)
     elif method == "trend":
         scores = trend_scores(fit, terms)
-
-        def test(tested: list[ModelTerm]) -> JointTest:
-            return scores.test(tested, _margins(fit, tested, "local"))
-
+        test = partial(
+            _on_own_df, fit, lambda some: scores.test(some, _margins(fit, some, "local"))
+        )
+    else:
+        test = partial(_extension, _Tester(fit, method), "local")
     tests = {term.label: partial(test, [term]) for term in terms}
     return _table(method, {**tests, "overall": partial(test, terms)})
 

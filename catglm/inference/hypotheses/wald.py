@@ -147,12 +147,12 @@ class JointTest(NamedTuple):
         return f"F {self.f:.3f} on {self.df} and {round(self.df_denom, 1):,.10g} df"
 
 
-def quadratic_test(values: Array, root: Array, covariance_df: float) -> JointTest:
+def quadratic_test(values: Array, root: Array, design_df: float) -> JointTest:
     """Test that independent values have mean 0, given a square root of their covariance."""
     statistic, rank = quadratic_form(values, root)
-    if rank < len(values):
+    if min(rank, design_df) < len(values):
         return JointTest(np.nan, len(values), note="too few clusters for this many coefficients")
-    return JointTest(statistic, rank, covariance_df)
+    return JointTest(statistic, rank, design_df)
 
 
 def joint_test(fit: Fit, values: Array, combinations: Array) -> JointTest:
@@ -164,9 +164,8 @@ def joint_test(fit: Fit, values: Array, combinations: Array) -> JointTest:
     root = combination_root(fit, combinations)
     if np.isnan(root).any():
         return JointTest(np.nan, len(values), note="one cluster alone decides a coefficient")
-    if len(values) > fit.covariance.df:
-        root = root[:, :1]
-    return quadratic_test(values, root, fit.covariance.joint_df(combinations))
+    test = quadratic_test(values, root, fit.covariance.df)
+    return test if test.note else test._replace(covariance_df=fit.covariance.joint_df(combinations))
 
 
 def null_test(fit: Fit) -> JointTest:

@@ -239,6 +239,8 @@ def bootstrap(
         df: float | Array = fit.covariance.parameter_df
     else:
         estimate, df = as_values(statistic(fit.results())), fit.covariance.least_df
+    if (units := fit.specification.units(rows.table)) is not None:
+        df = np.minimum(df, len(np.unique(units)) - 1)
     if isinstance(variance, Replicated):
         replications = replicate_weights(rows).shape[1]
     refitter = Refitter(fit, rows)

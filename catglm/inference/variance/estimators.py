@@ -39,12 +39,9 @@ _VANISHING = 1e-6
 
 def withheld(fit: Fit) -> Array:
     """Mark the parameters whose penalty leaves them no valid error."""
-    return np.concatenate(
-        [
-            np.full(len(part.estimate.params), not getattr(part.options.penalty, "has_errors", 1))
-            for part in fit.components.values()
-        ]
-    )
+    parts = fit.components.values()
+    shrunk = [bool(p.options.penalty and not p.options.penalty.has_errors) for p in parts]
+    return np.repeat(shrunk, [len(part.estimate.params) for part in parts])
 
 
 class Variance(ABC):
@@ -218,9 +215,3 @@ class Clustered(Variance):
     def describe(self, estimate: Estimate, covariance: Uncertainty) -> str:
         fewer = covariance.least_df < covariance.df
         return f"sandwich, clustered, on {'at most ' * fewer}{covariance.df:,} df"
-
-
-def design_columns(cov_type: Any, cov_kwds: Any) -> dict[str, Any]:
-    from catglm.inference.variance import table
-
-    return table.design_columns(cov_type, cov_kwds)

@@ -17,7 +17,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
+from scipy.linalg import lapack
 
 from catglm.core import Array
 from catglm.core.rows import block_slices
@@ -40,6 +41,8 @@ _LOST_SHARE = 0.005
 UNSEEN = 0.05
 # Of more intercepts than this, a spaced few stand for all: each of the others rests on few rows.
 _MANY_INTERCEPTS, _FEW_INTERCEPTS = 24, 5
+# A wide factor leaves most scores 0.
+_WIDE, _SPARSE = 300, 0.05
 _NULL = 1e-10
 _LEAST_DF = 0.5
 _LEVEL = 0.05
@@ -149,14 +152,18 @@ def scores_along(
     specification: Specification, params: Array, directions: Array, block: Observations
 ) -> Array:
     """Return the rows' scores in some directions (k, r) of the parameters, (r, n)."""
-    return directions.T @ specification.row_scores(params, block)
+    scores = specification.row_scores(params, block)
+    if directions.shape[1] > _WIDE and np.count_nonzero(scores) < _SPARSE * scores.size:
+        return (sparse.csr_array(scores.T) @ directions).T
+    return directions.T @ scores
 
 
 def _large_shares(root: Array, least: float) -> Array:
     """Return a root (r, e) of what root @ root.T has in its eigenvalues above `least`."""
     tall = len(root) > root.shape[1]
     gram = root.T @ root if tall else root @ root.T
-    if (gram**2).sum() <= least**2:
+    # A Cholesky factor shows, far more cheaply, that no eigenvalue is large.
+    if not lapack.dpotrf(least * np.eye(len(gram)) - gram)[1]:
         return root[:, :0]
     values, vectors = linalg.eigh(gram, check_finite=False, driver="evd")
     kept = values > least

@@ -11,7 +11,7 @@ import numpy as np
 from catglm.core import Array
 from catglm.core.optimize.nearby import nearby_maximum
 from catglm.core.rows import block_slices
-from catglm.data.sample import Observations
+from catglm.data.sample import REPLICATES, Observations
 from catglm.inference.variance.estimators import ModelBased
 from catglm.inference.variance.leverage import scores_along
 from catglm.messages import FitError
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from catglm.inference.protocol import Fit
 
 # A row of weight 0 keeps this trace of its weight, if a category or a column would go without it.
-_TRACE = 1e-7
+_TRACE = 1e-5
 # A parameter whose variance grows this much rests on such traces alone.
-_INFLATED = 1e4
+_INFLATED = 1e3
 # The error that is left in a refit, relative to its distance from the full-sample estimate.
 _PRECISION = 3e-4
 _STORED_SCORES = 2**26
@@ -46,7 +46,7 @@ def is_regular(fit: Fit) -> bool:
     """Tell whether a fit is at a smooth maximum, from which `nearby_maximum` can set out."""
     estimate = fit.estimate
     free = not any(p.options.penalty or p.likelihood.can_cross for p in fit.components.values())
-    return free and estimate.converged and not estimate.at_limit.any() and is_plain(fit)
+    return free and estimate.converged and not estimate.at_limit.any()
 
 
 class Refitter:
@@ -88,6 +88,8 @@ class Refitter:
     def _padded(self, resample: Observations, traced: Array) -> Fit:
         fit, weights = self._fit, resample.unit_weights()
         weights = np.where(traced, _TRACE * weights.mean(), weights)
+        columns = {n: c for n, c in resample.table.columns.items() if n != REPLICATES}
+        resample = replace(resample, table=replace(resample.table, columns=columns))
         sample = resample.reweighted(resample.codes, weights)
         if not traced.any():
             return fit.refit(sample=sample, variance=ModelBased())
@@ -99,7 +101,7 @@ class Refitter:
         """The rows' whitened scores, (r, n), if they can take a refit most of its way."""
         fit, rows = self._fit, self._rows
         size = len(fit.estimate.params)
-        if not is_regular(fit) or size * len(rows) > _STORED_SCORES:
+        if not (is_regular(fit) and is_plain(fit)) or size * len(rows) > _STORED_SCORES:
             return None
         if rows.totals.counts.min() < 2:
             return None
@@ -126,7 +128,6 @@ class Refitter:
             values = np.linalg.eigvalsh(shown @ shown.T)
             if not values[0] > _SINGULAR * values[-1]:
                 return None
-            resample = resample.take(np.flatnonzero(weights))
         covariance, model = fit.estimate.covariance, fit.model.of(fit.specification, resample)
         first = (scores @ (weights - self._rows.unit_weights()).astype(np.float32)).astype(float)
         found = nearby_maximum(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.linalg import lapack
 
 from catglm.core import Array
 from catglm.core.rows import add, block_slices
@@ -19,8 +20,8 @@ from catglm.data.sample import FPC, GROUPS, STRATA, Observations, Sample
 Contributions = Callable[[Observations], Array]
 Units = Callable[[Table], Array | None]
 
-# Eigenvalues of a matrix with unit diagonal are rounding error below this share of the largest.
-_NULL = 1e-14
+# Pivots of a matrix with unit diagonal are rounding error below this.
+_NULL = 1e-13
 
 
 class Total(NamedTuple):
@@ -133,6 +134,7 @@ def cluster_totals(sample: Sample, total: Total) -> tuple[pd.DataFrame, pd.Serie
 def square_root(matrix: Array) -> Array:
     """Return L with L L' equal to a positive semi-definite matrix, without its null directions."""
     scale = np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
-    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
-    kept = values > _NULL * values.max(initial=0.0)
-    return scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+    if not matrix.diagonal().max(initial=0.0) > 0:
+        return matrix[:, :0]
+    lower, order, rank, _ = lapack.dpstrf(matrix / scale / scale[:, None], _NULL, lower=True)
+    return scale[:, None] * np.tril(lower[:, :rank])[np.argsort(order)]
