@@ -18,6 +18,7 @@ T = TypeVar("T")
 # Enough rows to hide Python's overhead, few enough numbers to stay in the processor's cache.
 _BLOCK_ROWS = 16_384
 _BLOCK_NUMBERS = 2**19
+_PAIR = np.array([[0], [1]])
 _ROW_FIELDS = ("x", "y", "weights", "offset", "attributes", "available")
 
 
@@ -109,10 +110,23 @@ class Rows:
         """Positions of the rows in the first category, and of those in the last."""
         return (self.y == 0).nonzero()[0], (self.y == self.n_equations).nonzero()[0]
 
+    @cached_property
+    def pairs(self) -> Array:
+        """The equations on each side of each row's category, (2, n), counted from 1."""
+        return self.y + _PAIR
+
     def blocks(self, width: int) -> list[Rows]:
-        """Return views of successive blocks."""
+        """Return views of successive blocks. The last lot is kept, with what it has worked out."""
         slices = block_slices(len(self), width)
-        return [self] if len(slices) == 1 else [self.take(part) for part in slices]
+        if len(slices) == 1:
+            return [self]
+        blocks = vars(self).get("_blocks", ())
+        if len(blocks) != len(slices):
+            blocks = vars(self)["_blocks"] = [self.take(part) for part in slices]
+        return blocks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def total(
         self, function: Callable[[Rows], T], width: int, combine: Callable[[T, T], T] = add

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,17 +134,11 @@ class Encoder:
             self,
             regressors,
             [position for position in range(len(regressors)) if position not in indexed],
-            [(positions, self._indexed([regressors[i] for i in positions])) for positions in wide],
+            [
+                (positions, _IndexedTerm(self, [regressors[i] for i in positions]))
+                for positions in wide
+            ],
         )
-
-    def _indexed(self, regressors: Sequence[Regressor]) -> _IndexedTerm:
-        contrast, chosen = sparse.eye_array(1, format="csr"), np.zeros(len(regressors), np.intp)
-        for place, part in enumerate(regressors[0].parts):
-            if not (factor := self.factors[part.factor]).width:
-                coding = _contrast(factor.codings[part.full], len(factor.levels))
-                contrast = sparse.kron(contrast, coding, format="csr")
-                chosen = chosen * coding.shape[0] + [r.parts[place].column for r in regressors]
-        return _IndexedTerm(regressors[0], sparse.csr_array(contrast[chosen]))
 
     def values(self, table: Table, regressors: Iterable[Regressor]) -> dict[str, Values]:
         """Evaluate each factor that these regressors read."""
@@ -155,7 +150,7 @@ class Encoder:
         if isinstance(own, SparseColumn):
             return np.asarray(SparseColumn(own.matrix, _position(own, part)))[rows]
         if not factor.width:
-            return factor.codings[part.full].column(part.column, own[rows])
+            return factor.column(part.full, part.column, own[rows])
         return own[rows, part.column] if own.ndim > 1 else own[rows]
 
     def _fill(self, values: Mapping[str, Values], task: tuple[Regressor, Array]) -> None:
@@ -218,23 +213,45 @@ def _check_values(values: Array, regressor: Regressor) -> None:
         )
 
 
-class _IndexedTerm(NamedTuple):
-    """Columns that differ from `first` only in their levels. A cell is a level of each factor."""
+@dataclass(frozen=True, eq=False)
+class _IndexedTerm:
+    """Columns that differ only in their levels. A cell is one level of each of their factors."""
 
-    first: Regressor
-    contrast: sparse.csr_array  # (columns, cells)
+    encoder: Encoder
+    regressors: Sequence[Regressor]
 
-    def encode(self, encoder: Encoder, table: Table) -> MixedColumns:
-        cells, numbers = np.zeros(len(table), np.intp), []
-        for part in self.first.parts:
-            if (factor := encoder.factors[part.factor]).width:
+    def _contrast(self, averaged: Collection[str] = ()) -> sparse.csr_array:
+        """Return (columns, cells). An `averaged` factor has a further level: the mix of all."""
+        contrast, chosen = sparse.eye_array(1, format="csr"), np.zeros(1, np.intp)
+        for place, part in enumerate(self.regressors[0].parts):
+            if not (factor := self.encoder.factors[part.factor]).width:
+                own = _contrast(factor.codings[part.full], len(factor.levels))
+                if part.factor in averaged:
+                    own = sparse.hstack([own, sparse.csr_array((own @ factor.shares)[:, None])])
+                contrast = sparse.kron(contrast, own, format="csr")
+                chosen = chosen * own.shape[0] + [r.parts[place].column for r in self.regressors]
+        return sparse.csr_array(contrast[chosen])
+
+    @cached_property
+    def _usual_contrast(self) -> sparse.csr_array:
+        return self._contrast()
+
+    def encode(self, table: Table) -> MixedColumns:
+        first = self.regressors[0]
+        cells, numbers, averaged = np.zeros(len(table), np.intp), [], set()
+        for part in first.parts:
+            if (factor := self.encoder.factors[part.factor]).width:
                 numbers.append(part)
-            else:
-                cells = cells * len(factor.levels) + factor.values(table)
+                continue
+            codes = np.asarray(factor.values(table))
+            if codes.max() == len(factor.levels):
+                averaged.add(part.factor)
+            cells = cells * (len(factor.levels) + (part.factor in averaged)) + codes
         values = np.ones(len(table))
         if numbers:
-            values = encoder.encode(table, [self.first._replace(parts=tuple(numbers))])[0]
-        return MixedColumns.indexed(cells, values, self.contrast)
+            values = self.encoder.encode(table, [first._replace(parts=tuple(numbers))])[0]
+        contrast = self._contrast(averaged) if averaged else self._usual_contrast
+        return MixedColumns.indexed(cells, values, contrast)
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,7 +297,7 @@ class Storage:
                 (list(group), encoder.sparse_columns(values, list(group.values())))
                 for group in groups
             ),
-            *((positions, term.encode(encoder, table)) for positions, term in self.indexed),
+            *((positions, term.encode(table)) for positions, term in self.indexed),
         ]
         order = np.argsort([position for positions, _ in blocks for position in positions])
         return stack([block for _, block in blocks])[order]

@@ -16,6 +16,8 @@ from catglm.messages import check_choice
 # Cumulative curves that cross by less than this, relative to eta, only touch.
 _ROUNDING = 1e-7
 _VAST = 1e4
+# exp() of this is nothing beside 1, yet is not so small as to be slow to compute.
+_NOTHING = -700.0
 
 
 class RowTerms(NamedTuple):
@@ -281,7 +283,7 @@ def _log_between(log_cdf: Array, log_sf: Array) -> Array:
     if far.any():
         larger = np.where(far, log_sf[:-1], larger)
         smaller = np.where(far, log_sf[1:], smaller)
-    return larger + np.log(-np.expm1(np.minimum(smaller - larger, 0.0)))
+    return larger + np.log(-np.expm1((smaller - larger).clip(_NOTHING, 0.0)))
 
 
 class Cumulative(Ratio):
@@ -308,11 +310,13 @@ class Cumulative(Ratio):
     def row_terms(self, cdf: Cdf, eta: Array, rows: Rows, curvature: bool) -> RowTerms:
         log_cdf, log_sf, log_pdf, pdf_slope = cdf.terms(eta)
         first, last = rows.end_categories
-        log_cdf[0][first] = log_pdf[0][first] = log_sf[1][last] = log_pdf[1][last] = -np.inf
+        log_cdf[0][first] = log_sf[1][last] = -np.inf
         log_cdf[1][last] = 0.0
         loglike = _log_between(log_cdf, log_sf)[0]
         log_pdf -= loglike
+        log_pdf[0][first] = log_pdf[1][last] = 0.0
         score = np.exp(log_pdf, out=log_pdf)
+        score[0][first] = score[1][last] = 0.0
         score[0] *= -1
         if not curvature:
             return RowTerms(loglike, score, None)

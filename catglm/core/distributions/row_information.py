@@ -48,6 +48,17 @@ class RowInformation(NamedTuple):
     right: Array | None = None
     sign: float = 1.0
 
+    def weighted(self, weights: Array | None) -> RowInformation:
+        """Multiply each row's W by its weight, which is not negative."""
+        if weights is None:
+            return self
+        band = None if self.band is None else self.band * weights
+        left = right = None
+        if self.left is not None and self.right is not None:
+            left = self.left * (root := np.sqrt(weights))
+            right = left if self.right is self.left else self.right * root
+        return RowInformation(self.diagonal * weights, band, left, right, self.sign)
+
     def times(self, vectors: Array) -> Array:
         """Multiply each row's W by its vector; `vectors` is (..., equations, n)."""
         product = self.diagonal * vectors

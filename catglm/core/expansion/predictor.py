@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.expansion.pieces import Local, Piece, Shared
-from catglm.core.predictor.columns import Columns, MixedColumns
+from catglm.core.predictor.columns import Columns
 from catglm.core.predictor.design import Design
 from catglm.core.predictor.eta import Predictor
 
 ONES = np.ones((1, 1))
-
-
-def _by_storage(columns: Columns) -> list[tuple[Array | sparse.sparray, Array | slice]]:
-    """Part the dense columns from the others, and say where each lot stands."""
-    if not isinstance(columns, MixedColumns):
-        return [(columns, slice(None))] if len(columns) else []
-    lots = (columns.dense, sparse.csr_array(columns.coded(columns.entries)))
-    return [(lot, places) for lot, places in zip(lots, columns.positions) if len(places)]
 
 
 def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
@@ -30,9 +21,8 @@ def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
     pieces: list[Piece] = []
 
     def local(at: Array, columns: Columns, positions: Array) -> None:
-        for lot, places in _by_storage(columns):
-            piece = Local(at, ones[at], lot, positions[:, places])
-            pieces.extend([piece] if len(at) > 1 else piece.split())
+        piece = Local(at, ones[at], columns, positions)
+        pieces.extend([piece] if len(at) > 1 else piece.split())
 
     n_plain = predictor.has("intercept") + predictor.counts["local"]
     if predictor.constraint is None:
@@ -56,8 +46,5 @@ def predictor_pieces(design: Design, predictor: Predictor) -> list[Piece]:
     shared = [p for p in (where.global_, where.stereotype, where.scale, where.shape) if len(p)]
     for part, positions in zip(design.shared, shared):
         direction = ones if part.direction is None else ones * part.direction
-        pieces += [
-            Shared(at, direction, lot, positions[places])
-            for lot, places in _by_storage(part.columns)
-        ]
+        pieces.append(Shared(at, direction, part.columns, positions))
     return pieces

@@ -41,25 +41,41 @@ _GRAM_TOLERANCE = 1e-11
 _COMPLEX_STEP = 1e-100
 # A column that hardly varies has this share of its value as its size.
 _CONSTANT_SHARE = 1e-3
-_SAMPLE_ROWS = 500
+_SAMPLE_ROWS, _SHARE = 500, 16
+_MODERATE = 1e4
 _WIDEST = 256
 
 
-def _gram(rows: Rows) -> Array:
+def _gram(share: int, rows: Rows) -> tuple[Array, Array]:
+    """Return the Gram matrix of [1, x] on one row in `share`, and its diagonal on all the rows."""
     x = dense_part(rows.x)
+    some = x[:, : len(rows) // share]
     gram = np.empty((len(x) + 1,) * 2)
-    gram[0, 0], gram[1:, 1:] = len(rows), x @ x.T
-    gram[0, 1:] = gram[1:, 0] = x.sum(axis=1)
-    return gram
+    gram[0, 0], gram[1:, 1:] = some.shape[1], some @ some.T
+    gram[0, 1:] = gram[1:, 0] = some.sum(axis=1)
+    if share == 1:
+        return gram, gram.diagonal()
+    return gram, np.append(len(rows), x[:, None] @ x[:, :, None])
 
 
-def _is_well_conditioned(gram: Array) -> bool:
-    """Tell whether raw columns are of moderate size and far from collinear."""
-    squares = gram.diagonal()
-    if not 1e-4 < squares.min() <= squares.max() < 1e4:
-        return False
-    inverse = DenseInformation(gram).inverse()
-    return inverse is not None and bool((inverse.variances() * squares).max() < 1e4)
+def _is_well_conditioned(source: RowSource, width: int) -> bool:
+    """Tell whether raw columns are of moderate size and far from collinear.
+
+    More rows only add to a Gram matrix, so a share of them is often proof enough.
+    """
+    for share in (_SHARE, 1) if len(source) > _SHARE * _SAMPLE_ROWS else (1,):
+        gram, squares = source.total(partial(_gram, share), width)
+        if (
+            not 1 / _MODERATE
+            < squares.min() / len(source)
+            <= squares.max() / len(source)
+            < _MODERATE
+        ):
+            return False
+        inverse = DenseInformation(gram).inverse()
+        if inverse is not None and (inverse.variances() * squares).max() < _MODERATE:
+            return True
+    return False
 
 
 def _typical_row(x: Array) -> Array:
@@ -122,7 +138,7 @@ class ColumnSummary:
                 lambda rows: magnitudes(rows.x), width, lambda a, b: np.fmax(a, b)
             )
             sizes[x.positions[1]] = np.where(largest > 0, largest, 1.0)
-        elif _is_well_conditioned(source.total(_gram, width) / len(source)):
+        elif _is_well_conditioned(source, width):
             return cls(source, n_columns, dense)
         center = _typical_row(dense_part(x))
         triangle = source.total(partial(_block_triangle, center), 4 * width, merge_triangles)

@@ -12,11 +12,14 @@ from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from catglm.core import Array
 
 Matrix = Array | sparse.sparray
+
+_PRODUCTS_AT_ONCE, _FEWEST_ROWS = 2**20, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,6 +234,33 @@ def cross(first: Columns, second: Columns) -> Matrix:
         (both, first.positions[1], second.positions[1]),
     ]
     return placed(pieces, (len(first), len(second)))
+
+
+def gram(x: Columns, weights: Array) -> Matrix:
+    """Return ``(x * weights) @ x.T``."""
+    if isinstance(x, MixedColumns) or not weights.min(initial=0.0) >= 0:
+        return cross(x, x * weights)
+    rooted = x * np.sqrt(weights)
+    return rooted @ rooted.T  # BLAS computes one triangle of a matrix times its own transpose.
+
+
+def grams(x: Array, weights: Array) -> Array:
+    """Return a Gram matrix for each row of weights (s, n), as (p, s, p).
+
+    Pairing each column with the next p // 2, round a circle, forms each product just once.
+    """
+    p, n = x.shape
+    shifted = sliding_window_view(np.concatenate([x, x[: p // 2]]), p, axis=0).swapaxes(1, 2)
+    sums = np.zeros((len(shifted) * p, len(weights)))
+    step = max(_PRODUCTS_AT_ONCE // len(sums), _FEWEST_ROWS)
+    for start in range(0, n, step):
+        rows = slice(start, start + step)
+        pairs = np.multiply(shifted[..., rows], x[:, rows], order="C")
+        sums += pairs.reshape(len(sums), -1) @ weights[:, rows].T
+    distance, first = np.divmod(np.arange(len(sums)), p)
+    result = np.empty((p, len(weights), p))
+    result[first, :, (first + distance) % p] = result[(first + distance) % p, :, first] = sums
+    return result
 
 
 def combined(weights: sparse.csr_array, x: Columns) -> sparse.csr_array:

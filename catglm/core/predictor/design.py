@@ -16,6 +16,8 @@ from catglm.core.predictor.columns import (
     MixedColumns,
     cross,
     densified,
+    gram,
+    grams,
     placed,
     products,
     stack,
@@ -23,6 +25,7 @@ from catglm.core.predictor.columns import (
 
 # With more equations than this, summing pairs by equation is faster through a sparse matrix.
 _FEW_EQUATIONS = 24
+_MANY_COLUMNS = 6
 
 
 class Shared(NamedTuple):
@@ -187,17 +190,21 @@ class Design:
         entries = (values.T.ravel(), self.pairs.T.ravel(), np.arange(0, 2 * n + 1, 2))
         return MixedColumns.sparse(sparse.csc_array(entries, shape=(self.n_equations + 2, n))[1:-1])
 
+    def _totals(self, values: Array) -> Array:
+        """Sum values over rows, giving (..., q)."""
+        if self.pairs is None:
+            return values.sum(axis=-1)
+        return np.bincount(self.pairs.ravel(), values.ravel(), self.n_equations + 2)[1:-1]
+
+    def _shrunk(self, values: Array) -> Array:
+        return values if self.scaled_by is None else values * self.scaled_by
+
     def by_equation(self, values: Array, columns: Columns) -> Array:
         """Sum values * columns over rows, giving (..., columns, q)."""
-        if self.pairs is not None:
-            q = self.n_equations
-            if len(columns) == 1:
-                totals = np.bincount(
-                    self.pairs.ravel(), (values * np.asarray(columns)).ravel(), q + 2
-                )
-                return totals[None, 1:-1]
-            if q > _FEW_EQUATIONS:
-                return densified(cross(columns, self._sparse_spread(values)))
+        if columns is self.local and len(columns) == 1:
+            return self._totals(self._shrunk(values))[..., None, :]
+        if self.pairs is not None and self.n_equations > _FEW_EQUATIONS:
+            return densified(cross(columns, self._sparse_spread(values)))
         return _summed(self._spread(values), columns).swapaxes(-1, -2)
 
     def push(self, moves: Array) -> Array:
@@ -234,7 +241,7 @@ class Design:
     def pull_columns(self, values: Array) -> Columns:
         """Return Z'values for each row, keeping X sparse: (equations, n) to (coefficients, n)."""
         if self.pairs is not None and len(self.local) == 1 and self.n_equations > _FEW_EQUATIONS:
-            parts: list[Columns] = [self._sparse_spread(values * self.shrink)]
+            parts: list[Columns] = [self._sparse_spread(self._shrunk(values))]
         else:
             parts = [products(self.local, self._spread(values))]
         if self.attributes is not None:
@@ -252,62 +259,80 @@ class Design:
         q = self.n_equations
         return self.pull_rows(np.broadcast_to(np.eye(q)[:, :, None], (q, q, self.local.shape[1])))
 
-    def _local_by(self, values: Array, local: Columns, columns: Columns) -> Matrix:
+    def _local_by(self, values: Array, columns: Columns) -> Matrix:
         """Sum local * values[j] * columns over rows, giving (m q, columns)."""
-        if len(local) == 1:
-            return self.by_equation(values * local, columns).T
-        return cross(products(local, self._spread(values)), columns)
+        if len(self.local) == 1:
+            return self.by_equation(self._shrunk(values), columns).T
+        return cross(products(self.local, self._spread(values)), columns)
 
-    def _local_pieces(
-        self, rows: RowInformation, weights: Array | None
-    ) -> tuple[Matrix, Matrix | None, Matrix | None]:
-        if not len(self.local):
+    def _local_pieces(self, rows: RowInformation) -> tuple[Matrix, Matrix | None, Matrix | None]:
+        local, q = self.local, self.n_equations
+        if not len(local):
             return np.empty((0, 0)), None, None
-        local = self.local if weights is None else self.local * np.sqrt(weights)
-        band = None if rows.band is None else self._local_by(rows.band, local, local)
+        if isinstance(local, np.ndarray) and len(local) >= max(q, _MANY_COLUMNS):
+            return self._pieces_by_entry(local, rows)
+        band = None if rows.band is None else self._local_by(rows.band, local)
         outer = None
         if rows.left is not None and rows.right is not None:
             left = products(local, rows.left)
             right = left if rows.right is rows.left else products(local, rows.right)
             outer = rows.sign * cross(left, right)
-        return self._local_by(rows.diagonal, local, local), band, outer
+        return self._local_by(rows.diagonal, local), band, outer
+
+    def _pieces_by_entry(
+        self, local: Array, rows: RowInformation
+    ) -> tuple[Matrix, Matrix | None, Matrix | None]:
+        """Take a Gram matrix for each entry of W, which halves the work if there are few."""
+        m, q = len(local), self.n_equations
+        entries = [self._spread(rows.diagonal)]
+        if rows.band is not None:
+            entries.append(self._spread(rows.band))
+        before, after = np.nonzero(ones_above(q, 1))
+        if rows.left is not None and rows.right is not None:
+            entries.append(rows.left[before] * rows.right[after])
+        sums = grams(local, np.concatenate(entries))
+        band = None if rows.band is None else sums[:, q : 2 * q].reshape(m * q, m)
+        outer = None
+        if rows.left is not None:
+            outer = np.zeros((m, q, m, q))
+            outer[:, before, :, after] = rows.sign * sums[:, q:].swapaxes(0, 1)
+            outer = outer.reshape(m * q, m * q)
+        return sums[:, :q].reshape(m * q, m), band, outer
 
     def information(
         self, rows: RowInformation, weights: Array | None, score: Array | None
     ) -> InformationParts:
         """Return Z'WZ, less the bend of eta times `score`, which is already weighted."""
-
-        def weigh(vectors: Array) -> Array:
-            return rows.times(vectors) if weights is None else rows.times(vectors) * weights
-
+        rows = rows.weighted(weights)
         q, n, size = self.n_equations, self.local.shape[1], len(self.local) * self.n_equations
         border: list[tuple[Matrix, int, int]] = []
         corner: list[tuple[Matrix, int, int]] = []
         stop = first = 0 if self.attributes is None else len(self.attributes)
         if self.attributes is not None:
-            weighed = weigh(self.attributes)
+            weighed = rows.times(self.attributes)
             border.append((_summed(weighed, self.local).T.reshape(size, first), 0, 0))
             corner.append((self.attributes.reshape(first, -1) @ weighed.reshape(first, -1).T, 0, 0))
         for index, part in enumerate(self.shared):
             start, stop = stop, stop + len(part.columns)
-            weighed = weigh(np.ones(n) if part.direction is None else part.direction)
+            weighed = rows.times(np.ones(n) if part.direction is None else part.direction)
             if score is not None and part.bend is not None:
                 weighed -= score * part.bend
-            with_local = self._local_by(weighed, self.local, part.columns)
+            with_local = self._local_by(weighed, part.columns)
             if score is not None and part.scored:
-                bend = self.by_equation(score * self.shrink, part.columns).T
+                bend = self.by_equation(self._shrunk(score), part.columns).T
                 with_local = with_local - _laid_out([(bend, size - q, 0)], with_local.shape)
             border.append((with_local, 0, start))
             if self.attributes is not None:
                 along = (self.attributes * weighed).sum(axis=1)
                 corner.append((cross(along, part.columns), 0, start))
             row = first
-            for earlier in self.shared[: index + 1]:
+            for earlier in self.shared[:index]:
                 piece = cross(earlier.columns, part.columns * earlier.along(weighed))
                 corner.append((piece, row, start))
                 row += len(earlier.columns)
+            corner.append((gram(part.columns, part.along(weighed)), start, start))
         return InformationParts(
-            *self._local_pieces(rows, weights),
+            *self._local_pieces(rows),
             _laid_out(border, (size, stop)),
             _laid_out(corner, (stop, stop)),
         )

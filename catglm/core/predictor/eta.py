@@ -33,7 +33,6 @@ from catglm.core.rows import Rows
 
 # From this many equations, banded algebra beats dense.
 _MANY_EQUATIONS = 100
-_PAIR = np.array([[0], [1]])
 
 
 def _runs(sizes: Mapping[str, int]) -> dict[str, slice]:
@@ -198,7 +197,7 @@ class Predictor:
     def evaluate(self, params: Array, rows: Rows, paired: bool = False) -> tuple[Array, Design]:
         """Return eta and its derivative: for all q equations, or the two beside each row's y."""
         coefficients = self.split(params)
-        total = Sum(rows, rows.y + _PAIR if paired else None, self.sign)
+        total = Sum(rows, rows.pairs if paired else None, self.sign)
         for part in self._adding:
             x = rows.x[self.spans[part.effect]] if part.n_columns else rows.x
             part.add(total, coefficients, x)
