@@ -274,7 +274,6 @@ class Specification(ABC):
         claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
         gatherer = self._gatherer_for(scope)
         part = gatherer.clean(scope)
-        gatherer.require_row_wise(lambda probe: [probe(part.table)])
         optional = self._optional(scope, part.table, part.positions)
         return self._observed(gatherer, part._replace(table=part.table.assign(optional)))
 

@@ -16,8 +16,8 @@ from catglm.core.expansion.variances import Propagation
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import Table
-from catglm.data.sample import Sample
-from catglm.formula.new_data import NewRows
+from catglm.data.sample import Observations, Sample
+from catglm.formula.new_data import NewRows, with_unseen
 from catglm.formula.scope import Scope
 from catglm.inference.effects.estimates import (
     ARBITRARY,
@@ -145,24 +145,35 @@ def predicted(specification: Specification, params: Array, table: Table, outcome
     return _checked_by_blocks(on_block, table, row_width(specification))
 
 
-def refuse_lone_offset(offset: Any) -> None:
-    """Raise a ValueError if an offset was given without new data."""
+def _refuse_lone_offset(offset: Any) -> None:
     if offset is not None:
         raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
 
 
+def _read(specification: Specification, scope: Scope, unseen: str) -> tuple[Specification, NewRows]:
+    specification = specification.for_data(scope)
+    return specification, with_unseen(specification.read(scope), specification.encoder, unseen)
+
+
+def _fitted_rows(part: Observations) -> NewRows:
+    rows = part.by_row()
+    return NewRows(rows.table, rows.index)
+
+
 def read_rows(
-    specification: Specification, sample: Sample, new: Any, offset: Any = None
+    specification: Specification,
+    sample: Sample,
+    new: Any,
+    offset: Any = None,
+    unseen: str = "error",
 ) -> tuple[Specification, NewRows]:
     """Read new data, or with None take the fitted rows. Also return the specification for them."""
     if new is None:
-        refuse_lone_offset(offset)
-        rows = sample.in_memory("Predicting the fitted rows").by_row()
-        return specification, NewRows(rows.table, rows.index)
+        _refuse_lone_offset(offset)
+        return specification, _fitted_rows(sample.in_memory("Predicting the fitted rows"))
     scope = specification.open(new, offset)
     scope.require_memory("Anything but predict()")
-    specification = specification.for_data(scope)
-    return specification, specification.read(scope)
+    return _read(specification, scope, unseen)
 
 
 def rows_to_predict(fit: Fit, new: Any, offset: Any = None) -> NewRows:
@@ -199,10 +210,6 @@ def _most_probable(
     return pd.Series(classes, rows.index, name=response.name)
 
 
-def predict(specification, params, which, scores, rows):
-    return _predict_rows(specification, params, which, {"scores": scores}, rows)
-
-
 def predict_at(
     specification: Specification,
     sample: Sample,
@@ -210,20 +217,21 @@ def predict_at(
     new: Any,
     which: str,
     offset: Any = None,
+    unseen: str = "error",
     **options: Any,
 ) -> Any:
     """Return what `which` names, for each row of new data or of the sample."""
     specification = specification.under(**model_options(options))
 
     def on_new(scope: Scope) -> pd.DataFrame | pd.Series:
-        own = specification.for_data(scope)
-        return _predict_rows(own, params, which, options, own.read(scope))
+        own, rows = _read(specification, scope, unseen)
+        return _predict_rows(own, params, which, options, rows)
 
     if new is not None:
         return specification.open(new, offset).apply(on_new)
-    refuse_lone_offset(offset)
+    _refuse_lone_offset(offset)
     on_rows = partial(_predict_rows, specification, params, which, options)
-    return sample.apply(lambda part: on_rows(NewRows((rows := part.by_row()).table, rows.index)))
+    return sample.apply(lambda part: on_rows(_fitted_rows(part)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -346,7 +354,13 @@ class _Inverted:
 
 
 def get_prediction(
-    fit: Fit, new: Any = None, which: str = "prob", *, offset: Any = None, **options: Any
+    fit: Fit,
+    new: Any = None,
+    which: str = "prob",
+    *,
+    offset: Any = None,
+    unseen: str = "error",
+    **options: Any,
 ) -> Prediction:
     """Predict with standard errors and intervals, by the delta method.
 
@@ -357,7 +371,7 @@ def get_prediction(
     which : str
         As for `predict`, except "class". A quantile's interval inverts the band of the cumulative
         probabilities, and its standard error is read off the 95% interval.
-    offset, **options
+    offset, unseen, **options
         As for `predict`: `scores`, `threshold`, `q`, `interpolate` and the model's own.
 
     Returns
@@ -368,7 +382,7 @@ def get_prediction(
     if isinstance(which, str) and which == "class":
         raise ValueError("A class has no standard error. Use predict(), or which='prob' here.")
     specification = fit.specification.under(**model_options(options))
-    specification, rows = read_rows(specification, fit.sample, new, offset)
+    specification, rows = read_rows(specification, fit.sample, new, offset, unseen)
     with_errors = _RowErrors(fit, specification, which, options)
     outcome = with_errors.outcome
     df, width = fit.covariance.least_df, row_width(specification)

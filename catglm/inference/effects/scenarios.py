@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.data.columns import Coded, Column, Table, as_coded, clean, is_names, sort_labels
+from catglm.data.cleaning import clean
+from catglm.data.columns import Coded, Column, Table, as_coded, is_names, sort_labels
 from catglm.data.sample import Observations
 from catglm.formula.scope import Scope
 from catglm.inference.effects.population import Draw, Population
@@ -264,13 +265,3 @@ def _centered(
             merged = merged.setting(name, float(center))
         centered.append(merged)
     return centered
-
-
-def average(fit: Fit, population: Population) -> Array:
-    from catglm.inference.effects.averages import Averager
-    from catglm.inference.effects.outcomes import outcome_of
-
-    found = Averager(fit, fit.specification, outcome_of(fit.specification, "prob", {})).of(
-        population
-    )
-    return np.column_stack([found.values, found.gradient.toarray()])

@@ -119,7 +119,7 @@ def describe_variable(specification: Specification, population: Population, name
         computed = _computed(specification, name, table)
         if not any(_lacks_slope(f, table, specification.variables[name], values) for f in computed):
             return Variable(name, True, [], continuous=True)
-    if own := [f for f in factors if f.levels and (f.program.source is None or f.frozen)]:
+    if own := [f for f in factors if f.levels and f.program.source is None]:
         # Lead with the level that the formula's contrasts compare the others with.
         levels, coding = list(own[0].levels), own[0].codings.get(False)
         baseline = levels.pop(0 if coding is None else coding.baseline or 0)
