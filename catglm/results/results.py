@@ -232,9 +232,9 @@ class CatGLMResults(FitStatistics, LikelihoodModelResults):
             q, interpolate
                 For "quantile": its share or shares (0.5), and whether to interpolate between
                 categories as rms::orm does (False).
-            unseen : str
+            unseen : {"error", "nan", "reference", "average"}
                 What a level that the fit never saw gives; by default an error.
-            effects : str
+            effects : {"fitted", "population", "zero"}
                 With random terms, which effects to predict at.
 
         Returns
