@@ -145,7 +145,8 @@ def predicted(specification: Specification, params: Array, table: Table, outcome
     return _checked_by_blocks(on_block, table, row_width(specification))
 
 
-def _refuse_lone_offset(offset: Any) -> None:
+def refuse_lone_offset(offset: Any) -> None:
+    """Raise a ValueError if an offset was given without new data."""
     if offset is not None:
         raise ValueError("offset= goes with new data. The fitted rows keep their own offset.")
 
@@ -169,7 +170,7 @@ def read_rows(
 ) -> tuple[Specification, NewRows]:
     """Read new data, or with None take the fitted rows. Also return the specification for them."""
     if new is None:
-        _refuse_lone_offset(offset)
+        refuse_lone_offset(offset)
         return specification, _fitted_rows(sample.in_memory("Predicting the fitted rows"))
     scope = specification.open(new, offset)
     scope.require_memory("Anything but predict()")
@@ -229,7 +230,7 @@ def predict_at(
 
     if new is not None:
         return specification.open(new, offset).apply(on_new)
-    _refuse_lone_offset(offset)
+    refuse_lone_offset(offset)
     on_rows = partial(_predict_rows, specification, params, which, options)
     return sample.apply(lambda part: on_rows(_fitted_rows(part)))
 
