@@ -155,6 +155,8 @@ class Analysis:
         return self._elementwise_reach(operands)
 
     def _call_reach(self, node: ast.Call, operands: list[Piece]) -> Reach:
+        unpacked = [argument.value for argument in node.args if isinstance(argument, ast.Starred)]
+        operands = [p._replace(value=None) if p.node in unpacked else p for p in operands]
         owner, arguments = operands[0], operands[1:]
         if _is_transform(node):
             return Reach.OWN_ROW if type(owner.value) in known.KNOWN_TRANSFORMS else Reach.UNKNOWN
