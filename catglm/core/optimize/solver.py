@@ -11,7 +11,7 @@ from catglm.core import Array
 from catglm.core.information import Covariance, Information
 from catglm.core.likelihood import Evaluation
 from catglm.core.optimize.stepping import MOST_SECANTS, Metric, Stepper
-from catglm.core.optimize.stopping import Progress
+from catglm.core.optimize.stopping import VISIBLE, Progress
 
 if TYPE_CHECKING:
     from catglm.core.optimize.objective import Objective
@@ -22,6 +22,9 @@ METHODS = ("auto", "fisher", "newton")
 SLOW_FOR_SECANTS, SLOW_FOR_FALLBACK, SLOW_FOR_SCORING = 2, 3, 30
 # On a quadratic a step gains half its decrement. One that gains this share was too short.
 OUTPERFORMING = 0.55
+# A Newton step squares the error, and one with this decrement for each row changes only the
+# sixth digit of the covariance. So no further pass over many rows need follow it.
+LAST_STEP_PER_ROW = 2e-9
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class _Climb:
         self.progress = Progress(
             settings.tolerance(objective), settings.maxiter, objective.unit, self.approximate
         )
+        if self.recycle and settings.tol is None and self.stepper.constraints is None:
+            self.progress.last_step = min(LAST_STEP_PER_ROW * objective.n_rows, VISIBLE / 2)
         self.metric: Metric | None = None
         self.exact = False
         if self.recycle and guess is not None and (inverse := guess.inverse()) is not None:
@@ -83,6 +88,8 @@ class _Climb:
         if point.information is not None:
             may_score = self.method == "auto" and self.progress.slow < SLOW_FOR_FALLBACK
             inverse, self.exact = self.stepper.invert(point, may_score)
+            if not self.exact:
+                self.progress.last_step = 0.0
             kept = self.metric.secants[-MOST_SECANTS:] if self.metric and self.approximate else []
             self.metric = Metric(point.information, inverse, kept)
         assert self.metric is not None

@@ -35,6 +35,8 @@ class Progress:
         The weight of a typical row, which scales every bound.
     corners : bool
         Whether the maximum can be at a corner, where the decrement never vanishes.
+    last_step : float
+        A short step with a decrement below this is the last, and is taken on trust.
     slow : int
         How many steps in a row have been slow.
     """
@@ -43,6 +45,7 @@ class Progress:
     maxiter: int
     unit: float = 1.0
     corners: bool = False
+    last_step: float = 0.0
     iterations: int = 0
     decrement: float = np.inf
     slow: int = 0
@@ -62,6 +65,8 @@ class Progress:
     @property
     def converged(self) -> bool:
         """Whether the decrement is within the tolerance."""
+        if self.short and self.decrement < self.last_step * self.unit:
+            return True
         trusted = self.short or self.tol > ROUGH_TOLERANCE
         return self.decrement < (self.tol if trusted else RIDGE_TOLERANCE) * self.unit
 
@@ -94,4 +99,6 @@ class Progress:
     @property
     def nearly_finished(self) -> bool:
         """Whether the next step is likely to be the last."""
-        return self.finished or self.decrement * self.rate <= self.tol * self.unit
+        return (
+            self.finished or self.decrement * self.rate <= max(self.tol, self.last_step) * self.unit
+        )

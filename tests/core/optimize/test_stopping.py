@@ -20,6 +20,8 @@ def after(steps, **options):
         (1e-9, 1.0, {}, False),  # A long step that promises little is on a ridge.
         (1e-12, 1.0, {}, True),
         (1e-4, 1.0, {"tol": 1e-3}, True),
+        (1e-5, 1e-5, {"last_step": 1e-4}, True),
+        (1e-5, 1.0, {"last_step": 1e-4}, False),
         (1e-9, 1e-5, {"unit": 1e-3}, False),
     ],
 )
