@@ -11,20 +11,22 @@ import numpy as np
 
 from catglm.core.distributions.cdfs import AnyCdf, resolve_cdf
 from catglm.core.distributions.ratios import RATIOS, resolve_ratio
-from catglm.data.columns import Table
-from catglm.data.sample import GROUPS, STRATA, Observations, Provenance
+from catglm.data.sample import DESIGN_COLUMNS, Observations, Provenance
 from catglm.formula.parser import parse_response
 from catglm.formula.scope import Scope
 from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.variance.estimators import ModelBased
 from catglm.inference.variance.table import design_columns
-from catglm.kinds import CatGLM
-from catglm.messages import as_list, check_choice
+from catglm.kinds import EXTRA_KEYWORDS, KINDS
+from catglm.messages import FitError, as_list, check_choice
+from catglm.models.choice.model import ChoiceModel
+from catglm.models.choice.reading import CHOICE_KEYWORDS
 from catglm.models.reading import Plan, Reader
-from catglm.models.single.reading import specify
+from catglm.models.single.fit import SingleFit
+from catglm.models.single.model import SingleModel
 from catglm.models.single.specification import SingleSpecification
-from catglm.results.request import DataOptions, ModelOptions, option_names, sort_options
+from catglm.results.request import DataOptions, ModelOptions, Request, option_names, sort_options
 
 STANDARD_CDFS = ("logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max")
 
@@ -51,14 +53,12 @@ class Candidate(NamedTuple):
 
 
 def merged(rows: Observations) -> Observations:
-    """Merge observations that agree in everything that a model reads, and remember their terms."""
-    names = [name for name in rows.table.columns if name not in (GROUPS, STRATA)]
+    """Merge observations that agree in everything that a model reads."""
+    names = [name for name in rows.table.columns if name not in DESIGN_COLUMNS]
     groups = rows.table.assign({"(response)": rows.codes}).group_numbers([*names, "(response)"])
     few = rows.take(np.unique(groups, return_index=True)[1])
-    table = Table(few.table.columns, len(few), memo={})
     return replace(
         few,
-        table=table,
         weights=np.bincount(groups, rows.weights).astype(float),
         provenance=Provenance("frequency"),
         grouped=False,
@@ -73,14 +73,96 @@ def as_choices(name: str, values: Any) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
-    """The rows that every candidate uses, and how candidates are fitted and scored."""
+class Trials:
+    """The rows that every candidate uses, and how candidates of one kind are fitted and scored."""
 
-    plan: Plan
-    shared: dict[str, Any]
+    kind: type[SingleModel]
     sample: Observations
     options: FitOptions
     criterion: str
+
+    @property
+    def cost(self) -> float:
+        """What the criterion charges for a parameter."""
+        return math.log(self.sample.nobs) if self.criterion == "bic" else 2.0
+
+    def attempt(
+        self,
+        specification: SingleSpecification,
+        rows: Observations,
+        near: SingleFit | None = None,
+        thorough: bool = True,
+    ) -> Candidate:
+        """Fit a candidate, from the fit `near` if that extends to it. A failure is its status."""
+        options = self.options if thorough else replace(self.options, tol=1e-4, maxiter=25)
+        try:
+            model, start = self.kind.pending_on(specification, rows), None
+            if near and near.estimate.converged and near.likelihood.ratio is specification.ratio:
+                start = model.specification.start_from(near.specification, near.estimate.params)
+            fit = model.solve(
+                replace(options, variance=ModelBased()),
+                start,
+                restart="unless separated" if thorough else "never",
+            )
+        except FitError as error:
+            return Candidate(None, f"failed: {error}", math.inf)
+        score = self.cost * len(fit.estimate.params) - 2 * fit.estimate.loglike
+        return Candidate(fit, status_of(fit), score if fit.estimate.converged else math.inf)
+
+    def on_all_rows(self, fit: SingleFit) -> SingleFit:
+        """Give a fit to the merged rows back its own rows and covariance type."""
+        options = replace(fit.options, variance=self.options.variance)
+        return type(fit)(fit.model.of(fit.specification, self.sample), fit.estimate, options)
+
+
+class _Call(NamedTuple):
+    """A search's keywords, read as the verbs read them."""
+
+    request: Request
+    data: DataOptions
+    fit: dict[str, Any]
+
+    @classmethod
+    def read(cls, name: str, formula: str, criterion: str, options: Mapping[str, Any]) -> _Call:
+        extras = CHOICE_KEYWORDS if "case" in options else EXTRA_KEYWORDS
+        own, data, extra, fit = sort_options(
+            options, option_names(ModelOptions), option_names(DataOptions), extras, FIT_KEYWORDS
+        )
+        request = Request(formula, ModelOptions(**own), extra, KINDS)
+        if not issubclass(request.kind, SingleModel):
+            raise TypeError(
+                f"{name} takes no {min(extra)}=. To rank trees, fit each, and pass the list of fits"
+                " to compare(); or use search_tree()."
+            )
+        if criterion != "cv" and (data.get("sampling_weights") is not None or fit.get("penalty")):
+            raise ValueError(
+                f"{criterion.upper()} is not valid under sampling weights or a penalty. Use"
+                " compare(..., criterion='cv')."
+            )
+        clusters = design_columns(fit.get("cov_type"), fit.get("cov_kwds"))
+        return cls(request, DataOptions(**data, clusters=clusters), fit)
+
+
+def open_model(
+    name: str, formula: str, scope: Scope, criterion: str, options: Mapping[str, Any]
+) -> tuple[Trials, SingleSpecification]:
+    """Read the one model, of any kind, whose terms the search called `name` will move."""
+    check_choice("criterion", criterion, ("aic", "bic"))
+    request, data, fit = _Call.read(name, formula, criterion, options)
+    scope.require_memory(name)
+    model = request.kind.read(request, scope, data)
+    rows = model.sample.in_memory(name)
+    return Trials(
+        request.kind, rows, FitOptions.read(fit, rows.provenance), criterion
+    ), model.declared
+
+
+@dataclass(frozen=True, eq=False)
+class Search(Trials):
+    """Trials of one formula under other ratios, cdfs and designs."""
+
+    plan: Plan
+    shared: dict[str, Any]
 
     @classmethod
     def open(
@@ -94,30 +176,18 @@ class Search:
     ) -> Search:
         """Read the data for the search called `name`."""
         check_choice("criterion", criterion, criteria)
-        if other := options.keys() & {"tree", "nodes", "case", "alternative"}:
+        request, data, fit = _Call.read(name, formula, criterion, options)
+        if issubclass(request.kind, ChoiceModel):
             raise TypeError(
-                f"{name} takes no {min(other)}=. To rank trees or choice models, fit each, and "
-                "pass the list of fits to compare()."
-            )
-        own, data, fit = sort_options(
-            options, option_names(ModelOptions), option_names(DataOptions), FIT_KEYWORDS
-        )
-        if criterion != "cv" and (data.get("sampling_weights") is not None or fit.get("penalty")):
-            raise ValueError(
-                f"{criterion.upper()} is not valid under sampling weights or a penalty. Use"
-                " compare(..., criterion='cv')."
+                f"{name} takes no case=. To rank choice models, fit each, and pass the list of fits"
+                " to compare(); or choose their terms with stepwise()."
             )
         scope.require_memory(name)
-        reader = Reader(
-            parse_response(formula),
-            scope,
-            DataOptions(**data, clusters=design_columns(fit.get("cov_type"), fit.get("cov_kwds"))),
-        )
-        plan = reader.plan(formula, ModelOptions(**own))
+        reader = Reader(parse_response(formula), scope, data)
+        plan = request.kind.plan(reader, request)
         shared, sample = reader.read()
-        return cls(
-            plan, shared, sample.in_memory(name), FitOptions.read(fit, sample.provenance), criterion
-        )
+        fit_options = FitOptions.read(fit, sample.provenance)
+        return cls(request.kind, sample.in_memory(name), fit_options, criterion, plan, shared)
 
     def ratios(self, given: Any, ordered: bool) -> list[str]:
         """List the ratios to try: those given, or all that suit the response."""
@@ -143,49 +213,9 @@ class Search:
                 if options.ratio == "reference"
                 else replace(options, reference=None)
             )
-        return specify(
+        return self.kind.specify(
             self.plan._replace(options=options), response or self.sample.response, **self.shared
         )
-
-    @property
-    def cost(self) -> float:
-        """What the criterion charges for a parameter."""
-        return math.log(self.sample.nobs) if self.criterion == "bic" else 2.0
-
-    def attempt(
-        self,
-        specification: SingleSpecification,
-        rows: Observations,
-        near: Any = None,
-        thorough: bool = True,
-    ) -> Candidate:
-        """Fit a candidate, from the fit `near` if that extends to it. Nothing stops the search."""
-        try:
-            model = CatGLM.checked_on(specification, rows)
-            usable = (
-                near is not None
-                and near.estimate.converged
-                and near.likelihood.ratio is specification.ratio
-            )
-            start = (
-                model.specification.start_from(near.specification, near.estimate.params)
-                if usable
-                else None
-            )
-            options = self.options if thorough else replace(self.options, tol=1e-4, maxiter=25)
-            fit = model.solve(
-                replace(options, variance=ModelBased()),
-                start,
-                restart="unless separated" if thorough else "never",
-            )
-        except (ValueError, FloatingPointError) as error:
-            return Candidate(None, f"failed: {error}", math.inf)
-        score = self.cost * len(fit.estimate.params) - 2 * fit.estimate.loglike
-        return Candidate(fit, status_of(fit), score if fit.estimate.converged else math.inf)
-
-    def on_all_rows(self, fit: Any) -> Any:
-        """Give a fit to the merged rows back its own rows and covariance type."""
-        return type(fit)(CatGLM.of(fit.specification, self.sample), fit.estimate, self.options)
 
 
 Effects = tuple[str | None, ...]

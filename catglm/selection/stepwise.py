@@ -14,13 +14,14 @@ from catglm.formula.scope import caller_names
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.progress import progress_bar
 from catglm.messages import as_list, check_choice
+from catglm.models.choice.specification import ChoiceSpecification
 from catglm.models.single.specification import spell_terms
 from catglm.selection.candidates import (
     FREEDOM,
     Candidate,
     Effects,
-    Search,
     merged,
+    open_model,
     respects_marginality,
     with_effects,
 )
@@ -116,7 +117,8 @@ def stepwise(
     formula : str
         The candidate terms. The search starts from this model, unless it goes forward.
     data, eval_env, **options
-        As for `catglm`. Terms in `scale` may be dropped too.
+        As for `catglm`; or with `case`, as for `choice_glm`, whose terms are either absent or as
+        the formula has them. Terms in `scale` may be dropped too. Random terms and nests stay.
     criterion : {"bic", "aic"}
     direction : {"both", "forward", "backward"}
         Forward starts from the kept terms alone, and only adds parameters.
@@ -134,10 +136,11 @@ def stepwise(
         `call()` gives the call that reproduces it.
     """
     check_choice("direction", direction, ("both", "forward", "backward"))
-    search = Search.open(
-        "stepwise", formula, open_scope(data, caller_names(eval_env)), criterion, options
-    )
-    given, rows = search.specify(), merged(search.sample)
+    scope = open_scope(data, caller_names(eval_env))
+    search, given = open_model("stepwise", formula, scope, criterion, options)
+    # In a choice, whether a term is global or local is settled by what kind of column it is.
+    is_choice = isinstance(given, ChoiceSpecification)
+    rows = search.sample if is_choice else merged(search.sample)
     extra = {
         term: "scale"
         for term in given.terms
@@ -164,7 +167,8 @@ def stepwise(
         return tried[effects]
 
     def moves(effects: Effects) -> Iterator[tuple[int, Effects]]:
-        return neighbors(terms, effects, len(widest.equations) > 2, direction, pinned)
+        found = neighbors(terms, effects, is_choice or len(widest.equations) > 2, direction, pinned)
+        return ((i, to) for i, to in found if not is_choice or to[i] in (None, terms[i].effect))
 
     with bar:
         steps = list(descend(start, moves, attempt))

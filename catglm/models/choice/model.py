@@ -11,9 +11,11 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
+from catglm.core.information import Covariance
 from catglm.core.optimize.objective import LARGE
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.search import Restart
+from catglm.core.optimize.verdict import Estimate
 from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.rows import Rows, RowSource
 from catglm.core.threads import thread_pool
@@ -134,6 +136,28 @@ class ChoiceModel(SingleModel):
         if self.specification.outcome != "ranks" or not isinstance(self.source, Rows):
             return objective
         return replace(objective, counts=self.source.counts())
+
+    def solve(
+        self, options: FitOptions, start: Array | None = None, restart: Restart = "always"
+    ) -> SingleFit:
+        if isinstance(options.penalty, Shrinkage) or self.specification.parameters:
+            return super().solve(options, start, restart)
+        none, flags, root = np.empty(0), np.empty(0, bool), np.empty((0, 0))
+        loglike = self.derivatives(none, None)[0]
+        fit = Estimate(
+            none,
+            Covariance(root),
+            loglike,
+            flags,
+            root,
+            flags,
+            True,
+            0,
+            0.0,
+            0,
+            options.information,
+        )
+        return self.fit_type(self, fit, options)
 
     def penalized_problem(self, shrinkage: Shrinkage) -> Problem:
         specification = self.specification

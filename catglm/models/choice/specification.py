@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -246,14 +246,24 @@ class ChoiceSpecification(SingleSpecification):
             and self.offset in (None, *self.layout.varying)
         )
 
-    def optional_names(self, scope: Scope) -> list[str]:
-        """List the columns of new data that are of use, but not needed."""
-        return []
+    def rows_of_units(self, scope: Scope, rows: NewRows) -> Array:
+        first = self._cases(scope.scratch(), ()).first
+        return first if rows.complete is None else first[rows.complete]
+
+    def weights_of(self, scope: Scope, rows: NewRows) -> Array:
+        weights, program = super().weights_of(scope, rows), self.gatherer.response[0]
+        scope = scope.scratch()
+        if self.outcome != "counts" or not all(map(scope.claim, program.variables)):
+            return weights
+        cases = self._cases(scope, ())
+        counts = np.nan_to_num(np.asarray(program.evaluate(cases.table), float))
+        return weights * cases.sum(counts)[cases.numbers[self.rows_of_units(scope, rows)]]
 
     def read(self, scope: Scope) -> NewRows:
-        names = [*self._long_names, *self.layout.labels, *self.optional_names(scope)]
+        names = [*self._long_names, *self.layout.labels]
         cases = self._cases(scope, names)
         table = self.layout.by_case(cases, names)
+        table = table.assign(self._optional(scope, table, cases.first))
         if not cases.incomplete.any():
             return NewRows(table, cases.labels)
         complete = np.flatnonzero(~cases.incomplete)
@@ -397,6 +407,11 @@ class ChoiceSpecification(SingleSpecification):
         utility = self.utility_of(params, menu.cases, slopes, offset)
         return self.expand_logsum(params, menu) / (utility * np.sign(utility.values))
 
+    def payments(self, params: Array, cost: int, positions: Sequence[int]) -> dict[str, float]:
+        """Return what a unit of each parameter's column is worth, in units of the cost's."""
+        sign = self.likelihood.predictor.sign
+        return {self.names[at]: sign * params[at] / abs(params[cost]) for at in positions}
+
     def choice_loglikes(self, params: Array, rows: Rows) -> Array:
         """Return the log-likelihood of each choice."""
         return self.likelihood.row_loglikes(params, rows)
@@ -462,7 +477,8 @@ class ChoiceSpecification(SingleSpecification):
 
         return self.by_batch(on_batch, table)
 
-    def _expand_by_category(self, by_slot: Expansion, menu: Menu) -> Expansion:
+    def expand_by_category(self, by_slot: Expansion, menu: Menu) -> Expansion:
+        """Move values, with their derivatives, from slots to categories."""
         if not isinstance(self.layout, PackedLayout):
             return by_slot.take(self._position)
         everything = np.arange(len(self.equations))
@@ -473,7 +489,7 @@ class ChoiceSpecification(SingleSpecification):
 
     def expand(self, params: Array, table: Table) -> Expansion:
         menu = self.menu(table)
-        return self._expand_by_category(self.expand_shares(params, menu), menu)
+        return self.expand_by_category(self.expand_shares(params, menu), menu)
 
     def _by_observation(
         self, function: Callable[[Array, Rows], Array], params: Array, part: Observations
@@ -496,7 +512,7 @@ class ChoiceSpecification(SingleSpecification):
         eta = self.expand_differences(params, menu)
         offered = self.by_category(np.ones(menu.available.shape), menu, 0.0)[self.order] > 0
         if isinstance(self.layout, PackedLayout):
-            eta = self._expand_by_category(eta.take(np.append(np.arange(len(eta)), -1)), menu)
+            eta = self.expand_by_category(eta.take(np.append(np.arange(len(eta)), -1)), menu)
             eta = eta.take(self.order[:-1]) - eta.take(self.order[-1:])
         return eta.chain(np.where(offered[:-1], np.where(offered[-1], eta.values, np.nan), -np.inf))
 

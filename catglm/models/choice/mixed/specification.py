@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from catglm.core.integration.groups import Groups, posterior
 from catglm.core.rows import block_slices
 from catglm.data.columns import Table
 from catglm.data.sample import Observations
-from catglm.formula.scope import Scope
 from catglm.inference.parameters import Parameter
 from catglm.inference.specification import Outline, Specification
 from catglm.models.choice.layout import Menu, size_classes
@@ -125,8 +124,9 @@ class MixedLogitSpecification(ChoiceSpecification):
         people = table.assign({"(copy)": copies}).group_numbers([self.panel, "(copy)"])
         return table.assign({self.panel: people})
 
-    def optional_names(self, scope: Scope) -> list[str]:
-        return [self.panel] if self.panel and scope.claim(self.panel, data_only=True) else []
+    @property
+    def optional_columns(self) -> list[str]:
+        return [self.panel] if self.panel else []
 
     def people(self, part: Observations) -> Iterator[Batch]:
         """Encode the observations, in batches of people with about as many choices and slots."""
@@ -276,6 +276,27 @@ class MixedLogitSpecification(ChoiceSpecification):
                 " be near 0, so money measures have no mean. Fit it as fixed, or as '-lognormal'."
             )
         return int(moved[0])
+
+    def payments(self, params: Array, cost: int, positions: Sequence[int]) -> dict[str, float]:
+        covariances, found = self.covariances(params), {}
+        if cost in self.tastes.random:
+            self.lognormal_cost(np.array([cost]))
+
+        def moment(at: int, power: int) -> float:
+            """Return the mean of a power of the ratio."""
+            mean, variance = params[at] - power * covariances[at, cost], covariances[at, at]
+            own = mean**power + (power - 1) * variance
+            if self.signs[at]:
+                own = self.signs[at] ** power * np.exp(power * mean + power**2 * variance / 2)
+            if not self.signs[cost]:
+                return own / abs(params[cost]) ** power
+            return own * np.exp(power**2 * covariances[cost, cost] / 2 - power * params[cost])
+
+        for at in positions:
+            found[self.names[at]] = moment(at, 1)
+            if at in self.tastes.random or cost in self.tastes.random:
+                found[f"sd.{self.names[at]}"] = abs(moment(at, 2) - moment(at, 1) ** 2) ** 0.5
+        return found
 
     def drawn(self, params: Array, table: Table, rng: np.random.Generator) -> Array:
         tastes, working, units = self.tastes, self.tastes.to_working(params), self.units(table)
