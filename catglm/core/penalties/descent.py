@@ -6,6 +6,7 @@ and they read only a working set of coordinates; the rest are checked when it ha
 
 from __future__ import annotations
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,13 @@ MOST_FACTORED = 2_500
 _DIAGONAL_STEP = 0.05
 # Evaluations that an alpha needs even with a fresh curvature. Any more go towards buying one.
 _NEEDED_EVALUATIONS = 2
-_FIRST_CREDIT = 10.0
+_LEAST_ROOM = 40
 # A lasso is approached by cuts in alpha no deeper than this, each solved roughly.
 _DEEPEST_CUT = 0.6
 _LEAST_STAGE = 1e-6
 _ROUGH = 1e-4
+# A tolerance is allowed once more for each batch of this many coordinates.
+_BATCH = 100
 _EXACT = 1e-20
 _BARRED = 1e100
 _SUFFICIENT_GAIN = 1e-4
@@ -36,7 +39,7 @@ _NEGLIGIBLE = 1e-9
 _HALVINGS = 40
 _LONGEST_STEP = 10.0
 # A working set is drawn up for this share of alpha, so that it serves several.
-_FORESIGHT = 0.85
+_FORESIGHT = 0.97
 
 
 class Solution(NamedTuple):
@@ -52,13 +55,20 @@ class Solution(NamedTuple):
     n_binding: int
 
 
+def _outgrown(size: int) -> int:
+    """Return the size of face at which to weigh afresh which metric to use."""
+    room = size + size // 2 + _LEAST_ROOM
+    return min(room, MOST_FACTORED) if size <= MOST_FACTORED else room
+
+
 class Descent:
     """A walk down the path. It begins at the fit whose penalized coordinates are all 0."""
 
     def __init__(self, loss: Loss, norm: Norm, start: Array, maxiter: int) -> None:
         self.loss, self.norm, self.maxiter = loss, norm, maxiter
-        self._secants, self._credit = Secants(), _FIRST_CREDIT
+        self._secants, self._credit, self._room = Secants(), 0.0, 0
         self._metric: Metric | None = None
+        self._trail: deque[tuple[float, Array]] = deque(maxlen=2)
         self._smooth, self._entry = norm.kink == 0, np.zeros(len(start))
         free = (norm.kink == 0) & (norm.ridge == 0)
         self._working = loss.narrow(np.flatnonzero(free))
@@ -101,6 +111,7 @@ class Descent:
         # The strong rule: a gradient seldom changes faster than alpha does.
         self._cover(max(min(2 * alpha - self._alpha, alpha), _FORESIGHT * alpha))
         self._alpha, iterations = min(alpha, self._alpha), 0
+        self._leap(alpha)
         for _ in range(self.maxiter + 1):
             found = self._minimize(self.norm.take(self._working).scaled(alpha, alpha), tol)
             iterations += found.iterations
@@ -110,12 +121,28 @@ class Descent:
             self._survey()
             if (finished := not self._cover(alpha) and settled) or not found.converged:
                 break
+        self._trail.append((alpha, found.theta))
         return found._replace(
             alpha=alpha,
             converged=found.converged and finished,
             iterations=iterations,
             n_binding=n_binding,
         )
+
+    def _leap(self, alpha: float) -> None:
+        """Move to where the last solutions point, if that is better than staying."""
+        if len(self._trail) < 2 or not 0 < alpha < self._trail[1][0] < self._trail[0][0]:
+            return
+        (earlier, before), (later, after) = self._trail
+        working, norm = self._working, self.norm.take(self._working).scaled(alpha, alpha)
+        before, after = before[working], after[working]
+        guess = after + (after - before) * np.log(alpha / later) / np.log(later / earlier)
+        guess[(norm.total(guess * after) <= 0) & (norm.kink > 0)] = 0.0
+        theta = np.zeros(len(self.point.theta))
+        theta[working] = guess
+        trial, staying = self.loss.evaluate(theta), norm.value(self.point.theta[working])
+        if trial.value + norm.value(guess) < self.point.value + staying:
+            self._move(trial)
 
     def _minimize(self, norm: Norm, tol: float) -> Solution:
         """Minimize over the working set. The last step is taken on trust, unevaluated."""
@@ -127,14 +154,17 @@ class Descent:
             index = working[face.index]
             step = self._step(index, face)
             decrement = -float(face.slope @ step)
-            if (converged := decrement <= tol * objective) or spent >= self.maxiter:
+            if (
+                converged := decrement <= tol * objective * (1 + len(index) / _BATCH)
+            ) or spent >= self.maxiter:
                 break
             iterations += 1
             spent += _DIAGONAL_STEP if isinstance(self._metric, Diagonal) else 1
-            self._credit += iterations > _NEEDED_EVALUATIONS
+            upkeep = isinstance(self._metric, Diagonal) * self.loss.price(len(index)).upkeep
+            self._credit += iterations > _NEEDED_EVALUATIONS + upkeep
             if (found := self._search(index, face, step, objective)) is not None:
-                self._learn(found[0])
-                self.point, objective = found
+                trial, objective = found
+                self._move(trial)
             elif self._secants.pairs:
                 self._restart()
             else:
@@ -153,10 +183,11 @@ class Descent:
         self._secants.pairs.clear()
         self._metric = None
 
-    def _learn(self, after: Point) -> None:
+    def _move(self, after: Point) -> None:
         change = np.zeros(len(after.theta))
         change[self._working] = after.gradient[self._working] - self.point.gradient[self._working]
         self._secants.pairs.append((after.theta - self.point.theta, change))
+        self.point = after
 
     def _likely(self, size: int) -> Array:
         """List the coordinates that are in use or nearest to it, somewhat more than `size`."""
@@ -165,15 +196,18 @@ class Descent:
 
     def _renew(self, size: int) -> Metric:
         """Return the metric, with a fresh curvature if slow steps have cost as much as one."""
-        metric, point, total = self._metric, self.point, len(self.point.theta)
-        if size <= MOST_FACTORED and (point.strain or self._credit >= self.loss.price(size)):
-            if point.strain:
+        theta, fits = self.point.theta, size <= MOST_FACTORED
+        if fits and (self.point.strain or self._credit >= self.loss.price(size).factor):
+            if self.point.strain:
                 self._restart()
-            self._credit = 0.0
-            return Factored(self.loss.curvature(point.theta), total, self._likely)
-        if metric is None or (size > MOST_FACTORED and not isinstance(metric, Diagonal)):
-            return Diagonal(self.loss.curvature(point.theta), total)
-        return metric
+            self._credit, self._room = 0.0, _outgrown(size)
+            return Factored(self.loss.curvature(theta), len(theta), self._likely)
+        if self._metric is not None and size <= self._room:
+            return self._metric
+        self._room = _outgrown(size)
+        if fits and (rough := self.loss.rough_curvature(theta)) is not None:
+            return Factored(rough, len(theta), self._likely)
+        return Diagonal(self.loss.curvature(theta), len(theta))
 
     def _step(self, index: Array, face: Face) -> Array:
         metric = self._metric = self._renew(len(index))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,14 +14,15 @@ from catglm.core import Array
 from catglm.core.distributions.cdfs import Cdf
 from catglm.core.distributions.ratios import Ratio
 from catglm.core.distributions.row_information import RowInformation
-from catglm.core.penalties.losses import Point
-from catglm.core.penalties.metrics import Curvature
+from catglm.core.penalties.losses import Point, Price
+from catglm.core.penalties.metrics import Blocks, Curvature
 from catglm.core.predictor.columns import (
     Columns,
     cross,
     dense_part,
     densified,
     squared,
+    stack,
     stored_width,
 )
 from catglm.core.rows import Rows
@@ -36,6 +38,9 @@ _CALL_COST = 3e5
 _DENSE_CELL_COST = 35.0
 _SPARSE_CELL_COST = 150.0
 _ETA_COST = 700.0
+_UPKEEP_COST = 1000.0
+# Up to this many dense columns, X'X costs only a few evaluations.
+_MOST_POOLED = 600
 
 
 class Sheet(NamedTuple):
@@ -167,6 +172,31 @@ class LinearLoss:
     def curvature(self, theta: Array) -> Curvature:
         return _LinearCurvature(self, self._information(self._eta(theta, self.whole)))
 
+    def rough_curvature(self, theta: Array) -> Blocks | None:
+        if self._gram is None:
+            return None
+        rows = self._information(self._eta(theta, self._working))
+        directions = np.vstack([sheet.directions for sheet in self.whole.sheets])
+        pooled = np.array([_weighed(rows, direction).sum(axis=1) for direction in directions])
+        return _PooledCurvature(self._gram, pooled @ directions.T, *self._grid)
+
+    @cached_property
+    def _gram(self) -> Array | None:
+        """The weighted mean of x x' over the columns of all sheets, if that is cheap."""
+        parts = [sheet.x for sheet in self.whole.sheets]
+        if sum(map(len, parts)) > _MOST_POOLED:
+            return None
+        x = stack(parts) * np.sqrt(self.shares)
+        return densified(cross(x, x))
+
+    @cached_property
+    def _grid(self) -> tuple[Array, Array]:
+        """Each coordinate's column and direction, counted through all the sheets."""
+        shapes = np.array([(len(sheet.x), len(sheet.directions)) for sheet in self.whole.sheets])
+        firsts = np.cumsum(shapes, axis=0) - shapes
+        grids = [np.indices(s).reshape(2, -1) + first[:, None] for s, first in zip(shapes, firsts)]
+        return tuple(np.hstack(grids))
+
     def _information(self, eta: Array) -> RowInformation:
         """Return each row's share of a curvature in eta that is never negative."""
         if not self.ratio.paired:
@@ -194,7 +224,7 @@ class LinearLoss:
             self._multipliers = pressure
         return settled, np.count_nonzero(pressure)
 
-    def price(self, size: int) -> float:
+    def price(self, size: int) -> Price:
         n, sheets = len(self.rows), self._working.sheets
         stored = sum(stored_width(sheet.x) for sheet in sheets)
         dense = sum(len(dense_part(sheet.x)) for sheet in sheets)
@@ -202,8 +232,28 @@ class LinearLoss:
         evaluation = _EVALUATION_COST + n * (row + _ETA_COST * self.rows.n_equations)
         density = stored / sum(len(sheet.x) for sheet in sheets)
         strips = min(size, sum(len(sheet.directions) for sheet in sheets))
-        products = size * n * density * (size + strips * _DENSE_CELL_COST)
-        return (strips**2 * (_CALL_COST + n) + products + size**3) / 2 / evaluation
+        products = size * n * density * (size + 2 * strips * _DENSE_CELL_COST)
+        factor = (strips**2 * (_CALL_COST + n) + products + size**3) / 1.5
+        return Price(factor / evaluation, _UPKEEP_COST * size**2 / evaluation)
+
+
+def _weighed(rows: RowInformation, direction: Array) -> Array:
+    """Multiply each row's curvature in eta by one direction."""
+    return rows.times(np.broadcast_to(direction[:, None], rows.diagonal.shape))
+
+
+class _PooledCurvature(NamedTuple):
+    """The curvature as it would be if every row had the mean curvature in eta."""
+
+    gram: Array
+    by_direction: Array
+    columns: Array
+    directions: Array
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        block = self.gram[self.columns[rows]].take(self.columns[columns], axis=1)
+        block *= self.by_direction[self.directions[rows]].take(self.directions[columns], axis=1)
+        return block
 
 
 class _Strip(NamedTuple):
@@ -227,12 +277,9 @@ class _LinearCurvature:
                 own = directions == number
                 yield _Strip(places[own], sheet.directions[number], sheet.x[columns[own]])
 
-    def _weighed(self, direction: Array) -> Array:
-        return self.rows.times(np.broadcast_to(direction[:, None], self.rows.diagonal.shape))
-
     def diagonal(self, index: Array) -> Array:
         parts = [
-            squared(sheet.x) @ np.transpose([d @ self._weighed(d) for d in sheet.directions])
+            squared(sheet.x) @ np.transpose([d @ _weighed(self.rows, d) for d in sheet.directions])
             for sheet in self.loss.whole.sheets
         ]
         return np.concatenate([part.ravel() for part in parts])[index]
@@ -244,7 +291,7 @@ class _LinearCurvature:
         down, across = ([0, *accumulate(len(s.places) for s in side)] for side in (left, right))
         block = np.empty((len(rows), len(columns)))
         for i, first in enumerate(left):
-            weighed = self._weighed(first.direction)
+            weighed = _weighed(self.rows, first.direction)
             for j in range(i if symmetric else 0, len(right)):
                 product = densified(cross(first.x * (right[j].direction @ weighed), right[j].x))
                 block[down[i] : down[i + 1], across[j] : across[j + 1]] = product

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.likelihood import Evaluation
-from catglm.core.penalties.metrics import Curvature
+from catglm.core.penalties.metrics import Blocks, Curvature
 
 
 class Point(NamedTuple):
@@ -34,6 +34,13 @@ class Point(NamedTuple):
     strain: float = 0.0
 
 
+class Price(NamedTuple):
+    """The cost, in evaluations, of factoring a curvature, and of following the face for an alpha."""
+
+    factor: float
+    upkeep: float
+
+
 class Loss(Protocol):
     """A smooth function of the coordinates, which may be cheaper on a working set of them."""
 
@@ -46,8 +53,11 @@ class Loss(Protocol):
     def curvature(self, theta: Array) -> Curvature:
         """Return the second derivatives, or a stand-in for them that is never negative."""
 
-    def price(self, size: int) -> float:
-        """Estimate the cost of factoring the curvature of so many coordinates, in evaluations."""
+    def rough_curvature(self, theta: Array) -> Blocks | None:
+        """Return an approximation whose blocks cost next to nothing, if there is one."""
+
+    def price(self, size: int) -> Price:
+        """Estimate what it costs to step by the curvature of so many coordinates."""
 
     def settle(self, theta: Array) -> tuple[bool, int]:
         """Tell whether a minimum meets the constraints, and how many bind. If not, tighten them."""
@@ -94,8 +104,11 @@ class ObjectiveLoss:
         matrix = self.to_params.T @ information.dense() @ self.to_params
         return DenseCurvature(np.nan_to_num(matrix / self.weight, posinf=0.0, neginf=0.0))
 
-    def price(self, size: int) -> float:
-        return 2.0
+    def rough_curvature(self, theta: Array) -> Curvature:
+        return self.curvature(theta)
+
+    def price(self, size: int) -> Price:
+        return Price(2.0, 0.0)
 
     def settle(self, theta: Array) -> tuple[bool, int]:
         return True, 0

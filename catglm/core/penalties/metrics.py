@@ -21,14 +21,18 @@ _RIDGE_DRIFT = 1.3
 _SECANTS = 8
 
 
-class Curvature(Protocol):
-    """The second derivatives of a loss at one point. Coordinates are given by position."""
-
-    def diagonal(self, index: Array) -> Array:
-        """Return part of the diagonal."""
+class Blocks(Protocol):
+    """A symmetric matrix that is formed only in part. Coordinates are given by position."""
 
     def block(self, rows: Array, columns: Array) -> Array:
         """Return a dense block."""
+
+
+class Curvature(Blocks, Protocol):
+    """The second derivatives of a loss at one point."""
+
+    def diagonal(self, index: Array) -> Array:
+        """Return part of the diagonal."""
 
     def times(self, index: Array, vector: Array) -> Array:
         """Multiply a vector by the block that has `index` on both sides."""
@@ -85,7 +89,7 @@ def _damped(matrix: Array, diagonal: Array, damping: float) -> Array:
 class _Known:
     """The part of a curvature that has been computed, which grows in batches."""
 
-    def __init__(self, curvature: Curvature, size: int, likely: Callable[[int], Array]) -> None:
+    def __init__(self, curvature: Blocks, size: int, likely: Callable[[int], Array]) -> None:
         self._curvature, self._likely = curvature, likely
         self._index, self._matrix = np.empty(0, np.intp), np.empty((0, 0))
         self._position = np.full(size, -1)
@@ -113,7 +117,7 @@ class Factored:
     projection. `likely(m)` lists the coordinates that a face of m may soon hold.
     """
 
-    def __init__(self, curvature: Curvature, size: int, likely: Callable[[int], Array]) -> None:
+    def __init__(self, curvature: Blocks, size: int, likely: Callable[[int], Array]) -> None:
         self._known = _Known(curvature, size, likely)
         self._position = np.full(size, -1)
         self._members = np.empty(0, np.intp)

@@ -30,13 +30,13 @@ def _runaway(fit: Any) -> str | None:
     return None
 
 
-def _separation(fit: Any) -> str:
+def _separation(fit: Any, own_remedy: str | None) -> str:
     lost = [
         p for p, diverges in zip(fit.specification.parameters, fit.estimate.diverging) if diverges
     ]
     terms = _joined(p.model_term.label for p in lost if p.term) or _joined(p.name for p in lost)
     likelihood = fit.likelihood
-    remedy = "Pass penalty='jeffreys' for finite estimates, merge sparse levels, or drop the term."
+    remedy = "Pass penalty='jeffreys' or 'ridge', merge sparse levels, or drop the term."
     if not likelihood.predictor.linear:
         remedy = _runaway(fit) or "Simplify the model, or merge sparse levels."
     elif likelihood.cdf.log_concave and not likelihood.concave:
@@ -50,7 +50,7 @@ def _separation(fit: Any) -> str:
     return (
         f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists"
         f" for {_joined(p.name for p in lost)}. Their values are arbitrary and their standard"
-        f" errors are NaN; llf is {height}, and any other estimates are valid. {remedy}"
+        f" errors are NaN; llf is {height}, and any other estimates are valid. {own_remedy or remedy}"
     )
 
 
@@ -75,7 +75,7 @@ def _shrunken(fit: Any) -> str:
     return f"{text} If there are several optima, this is the one on the path from large alphas."
 
 
-def findings(fit: Any) -> Iterator[Finding]:
+def findings(fit: Any, separation_remedy: str | None = None) -> Iterator[Finding]:
     """Yield what the user must know about the fit of one (ratio, cdf, design) model."""
     estimate = fit.estimate
     if aliased := [marked(r.effect, r.name) for r in fit.specification.aliased]:
@@ -91,7 +91,7 @@ def findings(fit: Any) -> Iterator[Finding]:
             AliasingWarning,
         )
     if estimate.diverging.any():
-        yield Finding(_separation(fit), SeparationWarning)
+        yield Finding(_separation(fit, separation_remedy), SeparationWarning)
     if not estimate.stationary:
         yield Finding(
             f"The fit did not reach a maximum in {estimate.iterations} iterations, so its estimates"
