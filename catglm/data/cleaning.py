@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -13,10 +15,11 @@ from pandas.api import types
 
 from catglm.core import Array
 from catglm.data.columns import Coded, Column
-from catglm.data.sparse import SparseColumn
+from catglm.data.sparse import SparseColumn, is_sparse_series, join_series
 
 _NUMBER_KINDS = ("floating", "mixed-integer-float", "decimal", "empty", "integer-na")
 _LABEL_KINDS = ("string", "mixed", "mixed-integer", "bytes", "categorical", "interval", "period")
+_MANY_COLUMNS, _SHORT = 16, 10_000
 # Floats, which pandas would use beside a null, merge long identifiers.
 _WHOLE_TYPES = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
 
@@ -66,8 +69,8 @@ def _listed(values: Any) -> pd.Series:
     return pd.Series(values, dtype=object if has_gaps else None)
 
 
-def _labels(values: Any) -> tuple[Column, Array]:
-    codes, levels = pd.factorize(values)
+def _labels(values: pd.Series) -> tuple[Column, Array]:
+    codes, levels = values.array.factorize()
     return Coded(
         codes.astype(np.min_scalar_type(-len(levels) - 1)), tuple(levels.tolist())
     ), codes < 0
@@ -103,7 +106,7 @@ def _clean(values: Any) -> tuple[Column, Array | None]:
     if dtype.kind == "u" and dtype.itemsize == 8 and values.ndim == 1:
         return _clean_objects(pd.Series(values).astype(object))
     if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
-        array = np.asarray(values)
+        array = values.to_numpy() if isinstance(values, pd.Series) else np.asarray(values)
         if dtype.kind in "mM":
             return array, np.isnat(array)
         if dtype.kind != "f":
@@ -111,14 +114,16 @@ def _clean(values: Any) -> tuple[Column, Array | None]:
         array = array.astype(float, copy=False)
         # The minimum is NaN if any value is, and is far cheaper than a mask.
         return array, (
-            np.isnan(np.atleast_2d(array.T)).any(axis=0) if np.isnan(array.min(initial=0)) else None
+            np.isnan(np.atleast_2d(array.T)).any(axis=0)
+            if math.isnan(array.min(initial=0))
+            else None
         )
     if values.ndim == 2:
         return _clean(values.astype(float))
     if isinstance(dtype, pd.CategoricalDtype):
         codes = getattr(values, "array", values).codes
         return Coded(codes, tuple(dtype.categories.tolist()), True, bool(dtype.ordered)), codes < 0
-    values = pd.Series(values, copy=False)
+    values = values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
         return _clean(to_pandas(values.array.__arrow_array__()))
     if dtype.kind in "biuf":
@@ -143,6 +148,18 @@ def _holding(owner: Any, column: Column) -> Column:
     return np.asarray(base).view(column.dtype)
 
 
+def _as_array(values: Any) -> Any:
+    if isinstance(values, pd.DataFrame):
+        return values.to_numpy()
+    if hasattr(values, "to_pandas"):
+        return _as_array(to_pandas(values))
+    if np.ma.isMaskedArray(values) and values.ndim > 1:
+        return np.ma.filled(values.astype(float), np.nan)
+    if np.ma.isMaskedArray(values) or not hasattr(values, "dtype"):
+        return np.array(values) if np.ndim(values) != 1 else _listed(values)
+    return values
+
+
 def clean(values: Any, name: str) -> tuple[Column, Array | None]:
     """Return a column, which may share memory with `values`, and its missing rows if it has any."""
     if isinstance(values, Coded):
@@ -150,14 +167,7 @@ def clean(values: Any, name: str) -> tuple[Column, Array | None]:
     if isinstance(values, SparseColumn):
         return values, (gaps if (gaps := values.missing()).any() else None)
     owner = values
-    if isinstance(values, pd.DataFrame):
-        values = values.to_numpy()
-    elif not isinstance(values, pd.Series | np.ndarray) and hasattr(values, "to_pandas"):
-        values = to_pandas(values)
-    elif np.ma.isMaskedArray(values) and values.ndim > 1:
-        values = np.ma.filled(values.astype(float), np.nan)
-    elif np.ma.isMaskedArray(values) or not hasattr(values, "dtype"):
-        values = np.array(values) if np.ndim(values) != 1 else _listed(values)
+    values = values if type(values) in (np.ndarray, pd.Series) else _as_array(values)
     if values.ndim == 2 and values.shape[1] == 1:
         values = np.asarray(values)[:, 0]
     try:
@@ -166,4 +176,37 @@ def clean(values: Any, name: str) -> tuple[Column, Array | None]:
         column, missing = _clean(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} cannot be read as numbers or labels: {error}.") from None
-    return _holding(owner, column), missing if missing is not None and missing.any() else None
+    column = column if isinstance(owner, np.ndarray) else _holding(owner, column)
+    return column, missing if missing is not None and missing.any() else None
+
+
+def columns_of(frame: pd.DataFrame, positions: Mapping[str, int]) -> dict[str, Any]:
+    """Take columns from a frame. Many short ones are quicker to copy at once than to look up."""
+    columns: dict[str, Any] = {}
+    if len(positions) > _MANY_COLUMNS and len(frame) < _SHORT:
+        dtypes = frame.dtypes.tolist()
+        by_dtype = defaultdict(list)
+        for name, position in positions.items():
+            by_dtype[dtypes[position]].append(name)
+        for dtype, names in by_dtype.items():
+            if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+                block = frame.take([positions[name] for name in names], axis=1).to_numpy()
+                columns.update(zip(names, np.array(block.T, order="C")))
+    return columns | {name: frame[name] for name in positions if name not in columns}
+
+
+def clean_all(vectors: Mapping[str, Any]) -> tuple[dict[str, Column], dict[str, Array]]:
+    """Clean vectors. Also return the missing rows of those that have any."""
+    if series := {name: values for name, values in vectors.items() if is_sparse_series(values)}:
+        matrix = join_series(list(series.values()))
+        vectors = {**vectors, **{name: SparseColumn(matrix, i) for i, name in enumerate(series)}}
+    # One look at a sparse matrix spares a look for each of its columns.
+    matrices = {id(v.matrix): v.matrix for v in vectors.values() if isinstance(v, SparseColumn)}
+    whole = not any(np.isnan(matrix.data).any() for matrix in matrices.values())
+    columns, missing = {}, {}
+    for name, values in vectors.items():
+        ready = whole and isinstance(values, SparseColumn)
+        columns[name], mask = (values, None) if ready else clean(values, name)
+        if mask is not None:
+            missing[name] = mask
+    return columns, missing

@@ -97,7 +97,8 @@ def written(label: Any) -> str:
 def sort_labels(labels: Collection[Any]) -> list[Any]:
     """Sort labels, numbers before text. Those with no order, such as enums, sort as text."""
     try:
-        return sorted(labels, key=lambda label: (isinstance(label, str), label))
+        texts = [label for label in labels if isinstance(label, str)]
+        return sorted(label for label in labels if not isinstance(label, str)) + sorted(texts)
     except TypeError:
         return sorted(labels, key=str)
 
@@ -106,7 +107,11 @@ def as_coded(column: Column) -> Coded:
     """Treat each distinct value as a label."""
     if isinstance(column, Coded):
         return column
-    codes, levels = pd.factorize(np.asarray(column), sort=True)
+    column = np.asarray(column)
+    if column.dtype == np.int64 and len(column) and 0 <= column.min() <= column.max() < len(column):
+        occurs = np.bincount(column) > 0  # Counting is quicker than hashing.
+        return Coded((occurs.cumsum() - 1).take(column), tuple(occurs.nonzero()[0].tolist()))
+    codes, levels = pd.factorize(column, sort=True)
     return Coded(codes, tuple((pd.Index(levels) if levels.dtype.kind in "mM" else levels).tolist()))
 
 

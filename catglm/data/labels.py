@@ -64,6 +64,8 @@ def warn_of_lookalikes(name: str, labels: Sequence[Label], declared: bool = Fals
     """Warn of labels that print alike; unless declared, also of blanks, case and spacing."""
     if not any(isinstance(label, str) for label in labels):
         return
+    if len(set(map(_as_read, labels)) - {""}) == len(labels):
+        return
     if twins := _clashes(labels, _as_printed):
         warn(
             f"{name} has labels that print alike, and each is treated as its own level: "
@@ -73,8 +75,9 @@ def warn_of_lookalikes(name: str, labels: Sequence[Label], declared: bool = Fals
         )
     if declared:
         return
-    alike = [group for group in _clashes(labels, _as_read) if group not in twins[:5]]
-    if alike := [group for group in alike if len(set(map(_as_printed, group))) > 1]:
+    if alike := [
+        group for group in _clashes(labels, _as_read) if len(set(map(_as_printed, group))) > 1
+    ]:
         warn(
             f"{name} has labels that differ only in case or spaces, and each is treated as its "
             f"own level: {listing(alike, 5)}. Clean them (.str.strip().str.lower()), or make the "
@@ -119,6 +122,8 @@ def check_numbers_as_text(name: str, labels: Sequence[Label], declared: bool = F
     if not any(isinstance(label, str) for label in labels):
         return
     texts = [str(label)[:40] for label in labels]
+    if sum(1 for text in texts if _NUMBER.match(text)) < 2:
+        return
     units = Counter(match[0] for text in texts if (match := _UNIT.search(text)))
     unit = "" if declared else max(units, key=units.__getitem__, default="")
     numeric = [bool(_NUMBER.fullmatch(t) or _NUMBER.fullmatch(t.removesuffix(unit))) for t in texts]

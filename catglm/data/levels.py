@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -36,10 +37,10 @@ class SeenValues(NamedTuple):
 
 def _rounding_errors(labels: Collection[Label]) -> set[Label]:
     """Find the numbers that are another label but for rounding, as 0.1 + 0.2 is 0.3."""
-    values = np.sort([label for label in labels if isinstance(label, float)])
-    values = values[np.isfinite(values)]
-    if len(values) < 2:
+    floats = [label for label in labels if isinstance(label, float) and math.isfinite(label)]
+    if len(floats) < 2:
         return set()
+    values = np.sort(floats)
     gaps, sizes = np.diff(values), np.maximum(np.abs(values[1:]), np.abs(values[:-1]))
     whole = values % 1 == 0
     joined = (gaps <= _RELATIVE_GAP * sizes) & (gaps <= _GAP_IN_RANGE * np.ptp(values))

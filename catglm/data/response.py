@@ -55,7 +55,7 @@ class Response:
         has_order = kind != "nominal" or categories is not None
         if categories is not None:
             declared = _checked_categories(name, categories, present)
-        elif kind != "counts":
+        elif kind in ("nominal", "ordered"):
             warn_of_lookalikes(f"The response {name}", present, declared is not None)
             if marks := [mark for mark in missing_marks(present) if str(mark).strip()]:
                 warn(

@@ -107,7 +107,7 @@ class _Compiler(ast.NodeTransformer):
     def frame_of(self, node: ast.AST) -> pd.DataFrame | None:
         """Return the caller's DataFrame that a name stands for."""
         name = getattr(node, "id", None)
-        if name is None or name in self.scope.data or name in self.bound:
+        if name is None or name in self.scope.positions or name in self.bound:
             return None
         return frame if isinstance(frame := self.scope.names.get(name), pd.DataFrame) else None
 

@@ -436,7 +436,9 @@ def parse(text: str, others: Iterable[str] = ()) -> Formula:
     if not _LONE_DOT.search(text):
         return _parse(text, ())
     others = tuple(others)
-    groups = {group.code for term in _parse(text, others).random for group in term.groups}
+    formula = _parse(text, others)
+    if not (groups := {group.code for term in formula.random for group in term.groups}):
+        return formula
     return _parse(text, tuple(n for n in others if groups.isdisjoint((quote(n), f"C({quote(n)})"))))
 
 

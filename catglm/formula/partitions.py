@@ -205,13 +205,10 @@ class DaskScope(Scope):
         super().__init__(getattr(data, "_meta", data), names)
         self.frame = data
 
-    def add(self, name: str, values: Any, own: bool = False) -> None:
-        if not own:
-            raise ValueError(
-                f"With a Dask DataFrame, {name} must be one of its columns. Add it with"
-                " data.assign()."
-            )
-        super().add(name, values, own)
+    def add(self, name: str, values: object) -> None:
+        raise ValueError(
+            f"With a Dask DataFrame, {name} must be one of its columns. Add it with data.assign()."
+        )
 
     def require_memory(self, purpose: str) -> None:
         raise _refusal(purpose)

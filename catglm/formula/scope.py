@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,13 +14,15 @@ from patsy import EvalEnvironment
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.data.cleaning import clean, to_pandas
-from catglm.data.columns import Column, Table, is_names, is_vector
-from catglm.data.sparse import SparseColumn, is_sparse_series, join_series, own_matrix
+from catglm.data.cleaning import clean_all, columns_of, to_pandas
+from catglm.data.columns import Table, is_names, is_vector
+from catglm.data.sparse import SparseColumn, own_matrix
 from catglm.formula.vocabulary import PATSY, is_data
 from catglm.messages import listing, suggestion
 
 PROVIDED: dict[str, Any] = {**vars(builtins), **PATSY, "np": np}
+# Stands in `Scope.vectors` for a column of its frame, which is read with the others in one go.
+_IN_FRAME = "in the frame"
 # From pandas 3, a shallow copy of a frame is safe from later edits to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
@@ -42,6 +45,10 @@ def _length(vector: Any) -> int:
     return vector.shape[0] if sparse.issparse(vector) else len(vector)
 
 
+def _repeats(names: list[str]) -> set[str]:
+    return {name for name, count in Counter(names).items() if count > 1}
+
+
 class Scope:
     """Collects the row vectors that a model uses, and checks that they line up."""
 
@@ -58,17 +65,20 @@ class Scope:
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
             data = data.copy(deep=False)
-            self.index, self.n_rows = data.index, len(data)
+            self.index, self.n_rows = data.index, len(data.index)
         elif not (data is None or isinstance(data, Mapping)):
             raise ValueError(
                 f"data must be a DataFrame, a dict of columns or a list of records, not a "
                 f"{type(data).__name__}. To fit arrays, use CatGLM(endog, exog)."
             )
         self.data: Any = {} if data is None else data
+        names_given = data.columns.tolist() if isinstance(data, pd.DataFrame) else list(self.data)
+        self.positions = {name: position for position, name in enumerate(names_given)}
+        self.repeated = set() if len(self.positions) == len(names_given) else _repeats(names_given)
 
     def column_names(self) -> list[str]:
         """List the columns of the data."""
-        return [name for name in self.data if isinstance(name, str)]
+        return [name for name in self.positions if isinstance(name, str)]
 
     def constant(self, name: str, called: bool = False) -> Any:
         """Look up a function or constant. A variable named like a function does not hide it."""
@@ -83,14 +93,14 @@ class Scope:
         """Register `name` if it is a column, or a variable with a value for each row."""
         if name in self.vectors:
             return True
-        if name in self.data:
-            if isinstance(self.data, pd.DataFrame) and not isinstance(
-                self.data.columns.get_loc(name), int
-            ):
-                raise ValueError(
-                    f"data has several columns named {name!r}. Rename or drop all but one."
-                )
-            self.add(name, self.data[name], own=isinstance(self.data, pd.DataFrame))
+        if name in self.repeated:
+            raise ValueError(
+                f"data has several columns named {name!r}. Rename or drop all but one."
+            )
+        if name in self.positions and not isinstance(self.data, pd.DataFrame):
+            self.add(name, self.data[name])
+        elif name in self.positions:
+            self.vectors[name] = _IN_FRAME if _COPY_ON_WRITE else self.data[name].copy()
         elif (
             not data_only
             and is_vector(value := self.names.get(name))
@@ -99,9 +109,9 @@ class Scope:
             self.add(name, value)
         return name in self.vectors
 
-    def add(self, name: str, values: Any, own: bool = False) -> None:
-        """Register a row vector. It is copied unless it is a column of our `own` frame."""
-        if sparse.issparse(values):
+    def add(self, name: str, values: Any) -> None:
+        """Register a copy of a row vector."""
+        if type(values) is not np.ndarray and sparse.issparse(values):
             values = SparseColumn(own_matrix(values), 0 if values.shape[1:] in ((), (1,)) else None)
         if not is_vector(values):
             raise ValueError(f"{name} must have one value for each row, but is {values!r}.")
@@ -111,7 +121,7 @@ class Scope:
             raise ValueError(
                 f"{name} has {len(values):,} values, but there are {self.n_rows:,} rows."
             )
-        if not own and isinstance(values, pd.Series | pd.DataFrame):
+        if isinstance(values, pd.Series | pd.DataFrame):
             if self.index is None:
                 self.index = values.index
             elif not values.index.equals(self.index):
@@ -119,8 +129,7 @@ class Scope:
                     f"{name} has a different index from the other data, so its rows could be "
                     "matched by label or by position. Reindex it, or pass its .to_numpy()."
                 )
-        safe = (own and _COPY_ON_WRITE) or isinstance(values, SparseColumn)
-        self.vectors[name] = values if safe else copy.copy(values)
+        self.vectors[name] = values if isinstance(values, SparseColumn) else copy.copy(values)
 
     @staticmethod
     def key_of(option: tuple[str, Any]) -> str:
@@ -154,19 +163,8 @@ class Scope:
     def read(self, names: Iterable[str] | None = None) -> tuple[Table, dict[str, Array]]:
         """Clean the registered vectors. Also return the missing rows of those that have any."""
         vectors = self.vectors if names is None else {name: self.vectors[name] for name in names}
-        if series := {name: v for name, v in vectors.items() if is_sparse_series(v)}:
-            matrix = join_series(list(series.values()))
-            vectors = vectors | {name: SparseColumn(matrix, i) for i, name in enumerate(series)}
-        # One look at a matrix spares a look for each of its columns.
-        matrices = {id(v.matrix): v.matrix for v in vectors.values() if isinstance(v, SparseColumn)}
-        whole = not any(np.isnan(matrix.data).any() for matrix in matrices.values())
-        columns: dict[str, Column] = {}
-        missing = {}
-        for name, values in vectors.items():
-            ready = whole and isinstance(values, SparseColumn)
-            columns[name], mask = (values, None) if ready else clean(values, name)
-            if mask is not None:
-                missing[name] = mask
+        own = {name: self.positions[name] for name, v in vectors.items() if v is _IN_FRAME}
+        columns, missing = clean_all(vectors | columns_of(self.data, own))
         return Table(columns, self.n_rows or 0), missing
 
     def row_labels(self) -> pd.Index:
