@@ -20,7 +20,7 @@ from catglm.core.integration.layouts import Curvature, Layout
 from catglm.core.rows import Rows
 
 # Modes are found to this many standard deviations of the effects.
-_MODE_TOLERANCE = 2e-8
+_MODE_TOLERANCE = 3e-7
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 # No step moves an effect by more than this many standard deviations.
 _LONGEST_STEP = 2.0
@@ -172,12 +172,13 @@ class Integrand:
     def peak(self, start: Array) -> Peak | None:
         """Find every mode at once by Newton's method; None if the likelihood is not finite."""
         point = self.at(start)
-        for _ in range(_MOST_STEPS):
+        for steps in range(_MOST_STEPS):
             peak = self._newton(point)
             longest = np.abs(peak.step).max()
             if not np.isfinite(longest + point.height.sum()):
                 break
-            if longest < _MODE_TOLERANCE:
+            # Differences of the score need the modes to follow even a tiny move in the parameters.
+            if longest < _MODE_TOLERANCE and steps:
                 return peak
             point = self._climb(point, peak.step)
         return self.peak(np.zeros_like(start)) if start.any() else None

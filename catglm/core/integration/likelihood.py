@@ -34,8 +34,13 @@ class MixedCoordinates(Coordinates):
     n_fixed: int
     dispersion: Dispersion
 
-    def _cut(self, values: Array) -> list[Array]:
-        return np.split(values, [self.n_fixed, self.n_fixed + self.dispersion.size])
+    @property
+    def spread(self) -> slice:
+        """Where the dispersion's parameters are."""
+        return slice(self.n_fixed, self.n_fixed + self.dispersion.size)
+
+    def _cut(self, values: Array) -> tuple[Array, Array, Array]:
+        return values[: self.n_fixed], values[self.spread], values[self.spread.stop :]
 
     def to_public(self, params: Array) -> Array:
         fixed, own, shape = self._cut(params)

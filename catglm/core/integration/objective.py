@@ -126,7 +126,7 @@ class MixedObjective(Objective):
         rows, columns = self.dispersion.entries
         shape = [math.log(_STARTING_DF)] * self.likelihood.has_shape
         start = np.concatenate([fixed, _STARTING_SD * (rows == columns), shape])
-        start[len(fixed) :][: len(rows)] /= self.likelihood.at(start)[0].guide.rate
+        start[self.coordinates.spread] /= self.likelihood.at(start)[0].guide.rate
         return [start]
 
     @property

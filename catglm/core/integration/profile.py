@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from catglm.core.integration.fitting import off_limits
 from catglm.core.integration.objective import MixedObjective
-from catglm.core.integration.settling import off_limits
 from catglm.core.optimize.profile import Profile, ProfilePoint
 
 # The spring aims past its target, so a target stays this share of the way short of an end.
 _SHORT = 2e-3
 _SPREAD_AT_LIMIT = 0.2
+# An end further than this many Wald margins is not worth trying first.
+_REACH = 3.0
 
 
 @dataclass
@@ -41,6 +43,7 @@ class BoundedProfile(Profile):
 
     def limit(self, side: int, critical: float) -> float:
         end = self.highest if side > 0 else self.lowest
-        if end == self.center or (np.isfinite(end) and self.near(end).root < critical):
+        within_reach = abs(end - self.center) < _REACH * critical * self.spread
+        if end == self.center or (within_reach and self.near(end).root < critical):
             return end
         return float(np.clip(super().limit(side, critical), self.lowest, self.highest))

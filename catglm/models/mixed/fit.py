@@ -18,7 +18,6 @@ from catglm.messages import Finding
 from catglm.models.mixed import intraclass
 from catglm.models.mixed.summary import random_facts, random_findings
 from catglm.models.single.fit import SingleFit, SingleResults
-from catglm.models.single.model import SingleModel
 from catglm.results.results import tool
 from catglm.results.summary import parameter_blocks
 
@@ -55,10 +54,8 @@ class MixedFit(SingleFit):
         return [coefficients, estimate_section(blocks, alpha, "estimate"), notes]
 
     def conditional(self) -> SingleFit:
-        model = SingleModel.of(self.specification.fixed, self.sample)
-        model.source, model.geometry = self.model.source, self.model.geometry
         start = np.delete(self.estimate.params, self.specification.spread)
-        return model.solve(FitOptions(), start, "never")
+        return self.model.without_effects().solve(FitOptions(), start, "never")
 
     def profile(self, index: int) -> Profile:
         objective = self.model.marginal_objective()

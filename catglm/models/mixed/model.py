@@ -8,13 +8,14 @@ from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
 
 from catglm.core import Array
-from catglm.core.integration import settling
+from catglm.core.integration import fitting
 from catglm.core.integration.grouped import GroupedRows, GroupedSource
+from catglm.core.integration.ladder import LAPLACE, Ladder
 from catglm.core.integration.marginal import Marginal
 from catglm.core.integration.objective import MixedObjective
-from catglm.core.integration.rules import Rule
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.search import Restart
 from catglm.core.penalties.shrinkage import Shrinkage
@@ -115,12 +116,12 @@ class MixedModel(SingleModel):
     def marginal_objective(self) -> MixedObjective:
         """Return the marginal log-likelihood, by the rule of the last fit if there was one."""
         fitted, dispersion = self.specification.fitted, self.specification.random.dispersion
-        rule = fitted.rule if fitted else Rule(1)
+        rule = fitted.rule if fitted else LAPLACE
         return MixedObjective(self.objective(), self.grouped, dispersion, rule)
 
-    def _ladder(self, objective: MixedObjective) -> settling.Ladder:
+    def _ladder(self, objective: MixedObjective) -> Ladder:
         specification = self.specification
-        ladder = settling.Ladder.of(objective, specification.quadrature, specification.nested)
+        ladder = Ladder.of(objective, specification.quadrature, specification.nested)
         refusals.check_rule(specification, ladder.rules[0])
         return ladder.from_rule(specification.fitted and specification.fitted.rule)
 
@@ -144,7 +145,7 @@ class MixedModel(SingleModel):
         objective = self.marginal_objective()
         ladder = self._ladder(objective)
         with progress_bar(None, "Integrating", unit="passes") as bar:
-            found = settling.fit(
+            found = fitting.fit(
                 replace(objective, tick=bar.update), ladder, options.settings, start
             )
         params = found.estimate.params
@@ -155,6 +156,18 @@ class MixedModel(SingleModel):
         model.recipe, model.source, model.geometry = self.recipe, self.source, self.geometry
         model.grouped = self.grouped
         return MixedFit(model, found.estimate, options)
+
+    def without_effects(self) -> SingleModel:
+        """Return the same model without its random terms."""
+        model = SingleModel.of(self.specification.fixed, self.sample)
+        model.source, model.geometry = self.source, self.geometry
+        return model
+
+    def design_matrix(self, new: Any = None, *, rows: int = 3, params: Any = None) -> pd.DataFrame:
+        """Show Z for a few rows, with the random effects at 0. See `CatGLM.design_matrix`."""
+        if params is not None:
+            params = np.delete(self.checked(params), self.specification.spread)
+        return self.without_effects().design_matrix(new, rows=rows, params=params)
 
     def derivatives(
         self, params: Array, information: str | None

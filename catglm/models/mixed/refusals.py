@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from catglm.core.distributions.cdfs import Laplace
+from catglm.core.integration.ladder import MOST_NODES, MOST_POINTS, is_awkward
 from catglm.core.integration.rules import Rule
-from catglm.core.integration.settling import MOST_NODES, MOST_POINTS, is_awkward
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions

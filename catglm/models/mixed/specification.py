@@ -12,9 +12,9 @@ import numpy as np
 from catglm.core import Array
 from catglm.core.expansion import Expansion
 from catglm.core.integration.grouped import GroupedRows, unit_numbers
+from catglm.core.integration.ladder import Accuracy
 from catglm.core.integration.likelihood import MixedLikelihood
 from catglm.core.integration.rules import Rule
-from catglm.core.integration.settling import Accuracy
 from catglm.data.columns import Table
 from catglm.data.sample import Observations
 from catglm.inference.parameters import Parameter, Shift

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from catglm.core.integration.ladder import Accuracy
 from catglm.core.integration.marginal import Modes
 from catglm.core.integration.rules import Rule
-from catglm.core.integration.settling import Accuracy
 from catglm.formula.encoder import Part, Regressor
 from catglm.models.mixed.modes import FittedGroups
 from catglm.models.mixed.specification import Fitted, MixedSpecification

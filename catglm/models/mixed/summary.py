@@ -10,6 +10,8 @@ from catglm.core.optimize.verdict import Estimate
 from catglm.messages import ApproximationWarning, Finding
 from catglm.models.mixed.specification import MixedSpecification
 
+_SINGULAR = 1e-9
+
 
 def _method(specification: MixedSpecification) -> str:
     assert specification.fitted is not None
@@ -43,6 +45,21 @@ def _remedy(specification: MixedSpecification) -> str:
     return "More points would be slow; ask for them with quadrature=, or use fewer random effects."
 
 
+def _singular(specification: MixedSpecification, estimate: Estimate) -> Iterator[Finding]:
+    """Name each factor whose effects are linearly dependent, though no single limit shows it."""
+    random, public = specification.random, estimate.params[specification.spread]
+    correlations = random.dispersion.correlations(public)
+    for factor, own in zip(random.factors, random.by_factor):
+        block = correlations[np.ix_(own, own)]
+        rank = np.linalg.matrix_rank(block, _SINGULAR)
+        if rank < len(own) and np.abs(np.triu(block, 1)).max() < 1:
+            yield Finding(
+                f"The covariance of the effects of {factor.name} is singular: the {len(own)} effects"
+                f" vary in only {rank} directions. The intervals of their correlations take that as"
+                " given."
+            )
+
+
 def random_findings(specification: MixedSpecification, estimate: Estimate) -> Iterator[Finding]:
     """Yield what the user must know about the limits reached, and the integral's accuracy."""
     for at in np.flatnonzero(estimate.at_limit):
@@ -58,6 +75,7 @@ def random_findings(specification: MixedSpecification, estimate: Estimate) -> It
                 f"{name} is estimated at {estimate.params[at]:.0f}: one effect is a multiple of the"
                 " other. It has no standard error; conf_int(method='profile') gives an interval."
             )
+    yield from _singular(specification, estimate)
     assert specification.fitted is not None
     accuracy, method = specification.fitted.accuracy, _method(specification)
     if accuracy.settled or estimate.diverging.any():

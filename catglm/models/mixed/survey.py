@@ -21,6 +21,8 @@ from catglm.models.mixed.terms import RandomPart
 # Crossed effects outside the largest factor share one dense matrix.
 MOST_CROSSED_EFFECTS = 8_000
 _ALIASED, _UNIDENTIFIED = 1e-9, 1e-10
+# Columns nearer to collinear than this leave too few digits in their effects' correlation.
+_NEARLY_ALIASED = 3e-5
 
 
 class GroupCounts(NamedTuple):
@@ -71,6 +73,12 @@ def conditioned(random: RandomPart, encoder: Encoder, sample: Sample) -> RandomP
                 " it is 0, or adds nothing to the columns before it. Remove it from the term."
             )
         own = triangle_of(whole[:, span]) if term.correlated else np.diag(lengths)
+        if (lost := np.abs(own.diagonal()) < _NEARLY_ALIASED * lengths).any():
+            raise FitError(
+                f"In the random term {term.spelling}, {term.columns[lost.argmax()]!r} varies so"
+                " little beside its size that its correlations could not be told from 1 or -1."
+                " Center it, as in center(x)."
+            )
         triangle[np.ix_(span, span)] = own * np.sign(own.diagonal())[:, None]
     return replace(random, triangle=triangle / np.sqrt(sample.totals.n_observations))
 
