@@ -25,7 +25,9 @@ _ROW_FIELDS = ("x", "y", "weights", "offset", "attributes", "available")
 def block_slices(n_rows: int, width: int) -> list[slice]:
     """Cut rows into even blocks, for work that holds `width` numbers a row."""
     size = min(_BLOCK_ROWS, max(1, _BLOCK_NUMBERS // max(width, 1)))
-    count = max(1, -(-n_rows // size))
+    if n_rows <= size:
+        return [slice(0, n_rows)]
+    count = -(-n_rows // size)
     return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
 
 

@@ -83,7 +83,10 @@ class Encoder:
             spanned: set[Any] = set()
             for term in sorted(group, key=lambda term: len(term.factors)):
                 codes = tuple(factor.code for factor in term.factors)
-                for fullness in pick_contrasts_for_term(patsy.Term(codes), numeric, spanned):
+                codings: list[dict[str, bool]] = [{}]
+                if len(group) > 1 or not numeric.issuperset(codes):
+                    codings = pick_contrasts_for_term(patsy.Term(codes), numeric, spanned)
+                for fullness in codings:
                     used = [code for code in codes if code in numeric or code in fullness]
                     choices = [self._choices(code, fullness.get(code, False)) for code in used]
                     if len(regressors) + math.prod(map(len, choices)) > limits.COLUMNS:

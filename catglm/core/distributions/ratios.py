@@ -320,7 +320,7 @@ class Cumulative(Ratio):
         score[0] *= -1
         if not curvature:
             return RowTerms(loglike, score, None)
-        band = np.zeros_like(score)
+        band = np.zeros(score.shape)
         np.multiply(score[0], score[1], out=band[0])
         return RowTerms(loglike, score, RowInformation(score * (score - pdf_slope), band))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from catglm.core.optimize.separation import separating_directions
 from catglm.core.optimize.solver import Settings, Solution, maximize
 from catglm.core.optimize.starts import random_starts, stereotype_starts, without_outliers
 from catglm.core.optimize.telling_rows import TYPICAL_ROWS, telling_sample
+from catglm.core.predictor.columns import stored_width
 from catglm.core.rows import Rows, RowSource
 
 ROWS_PER_PARAMETER = 20
+KEPT_CELLS = 2**25
 # Scales further apart than exp() of this have fitted a few rows exactly, and given up the others.
 WIDEST_LOG_SCALE = 20.0
 # The df tried on the way from the normal limit to heavy tails.
@@ -52,7 +54,20 @@ class RowObjective(Objective):
     row_weight: float = 1.0
 
     def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
-        return self.likelihood.evaluate(self.source, params, information)
+        likelihood, source = self._working
+        return likelihood.evaluate(source, params, information)
+
+    @cached_property
+    def _working(self) -> tuple[Likelihood, RowSource]:
+        """The same sum, with the working columns computed once if there is room to keep them."""
+        basis, source = self.likelihood.basis, self.source
+        if (
+            basis
+            and isinstance(source, Rows)
+            and stored_width(source.x) * len(source) <= KEPT_CELLS
+        ):
+            return replace(self.likelihood, basis=None), basis.apply(source)
+        return self.likelihood, source
 
     def null_start(self) -> Array:
         """Return the intercept-only fit, which is exact without offsets or specification."""

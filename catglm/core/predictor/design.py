@@ -43,7 +43,7 @@ class Shared(NamedTuple):
 
     def along(self, values: Array) -> Array:
         """Contract (..., equations, n) with the direction."""
-        return (values if self.direction is None else values * self.direction).sum(axis=-2)
+        return np.add.reduce(values if self.direction is None else values * self.direction, -2)
 
 
 def _summed(values: Array, columns: Columns) -> Array:
@@ -56,9 +56,9 @@ def _summed(values: Array, columns: Columns) -> Array:
 
 def _laid_out(pieces: list[tuple[Matrix, int, int]], shape: tuple[int, int]) -> Matrix:
     """Put each piece at its row and column. The result is sparse if any piece is."""
+    if len(pieces) == 1 and pieces[0][0].shape == shape:
+        return pieces[0][0]
     if any(sparse.issparse(piece) for piece, _, _ in pieces):
-        if pieces[0][0].shape == shape:
-            return pieces[0][0]
         rows, columns = map(np.arange, shape)
         return placed([(piece, rows[i:], columns[j:]) for piece, i, j in pieces], shape)
     matrix = np.zeros(shape)
@@ -68,7 +68,7 @@ def _laid_out(pieces: list[tuple[Matrix, int, int]], shape: tuple[int, int]) -> 
 
 
 def _mirrored(upper: Array) -> Array:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    return np.where(np.less.outer(order := np.arange(len(upper)), order), upper, upper.T)
 
 
 class InformationParts(NamedTuple):
@@ -109,21 +109,19 @@ class InformationParts(NamedTuple):
         if not size:
             return _mirrored(self.corner)
         q = size // m
-        equation = np.arange(q)
-        if self.outer is None:
-            local = np.zeros((m, q, m, q))
-        else:
-            local = self.outer.reshape(m, q, m, q) * ones_above(q, 1)[:, None]
+        matrix = np.zeros((size + len(self.corner),) * 2)
+        matrix[:size, size:], matrix[size:, size:] = self.border, self.corner
+        local, equation = matrix[:size, :size].reshape(m, q, m, q), np.arange(q)
+        if self.outer is not None:
+            local[...] = self.outer.reshape(m, q, m, q) * ones_above(q, 1)[:, None]
         if self.band is not None:
-            band = self.band.reshape(m, q, m).swapaxes(0, 1)
-            local[:, equation[:-1], :, equation[1:]] = band[:-1]
-        local = local + local.transpose(2, 3, 0, 1)
+            local[:, equation[:-1], :, equation[1:]] = self.band.reshape(m, q, m).swapaxes(0, 1)[
+                :-1
+            ]
+        if m > 1:
+            local += local.transpose(2, 3, 0, 1)
         local[:, equation, :, equation] = self.diagonal.reshape(m, q, m).swapaxes(0, 1)
-        matrix = np.empty((size + len(self.corner),) * 2)
-        matrix[:size, :size] = local.reshape(size, size)
-        matrix[size:, size:] = _mirrored(self.corner)
-        matrix[:size, size:], matrix[size:, :size] = self.border, self.border.T
-        return matrix
+        return _mirrored(matrix)
 
     def sparse_matrix(self) -> Matrix:
         """Join pieces of which some are sparse."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -38,6 +38,12 @@ _MANY_EQUATIONS = 100
 def _runs(sizes: Mapping[str, int]) -> dict[str, slice]:
     ends = pairwise(accumulate(sizes.values(), initial=0))
     return {name: slice(*run) for name, run in zip(sizes, ends)}
+
+
+@lru_cache(maxsize=64)
+def _interned(predictor: Predictor) -> Predictor:
+    """Return the first of equal predictors, which has worked out its layout already."""
+    return predictor
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class Predictor:
         )
         given = {part.effect: part for part in special}
         parts = (given.get(kind.effect) or kind(q, columns.get(kind.effect, 0)) for kind in PARTS)
-        return cls(tuple(parts), sign, n_stored)
+        return _interned(cls(tuple(parts), sign, n_stored))
 
     def with_columns(self, columns: Mapping[str, int]) -> Predictor:
         """Return the predictor with other numbers of columns for some effects."""

@@ -15,7 +15,7 @@ _LEAST_PIVOT = 1e-7
 def triangle_of(matrix: Array) -> Array:
     """Return the square R of a QR factorization."""
     upper = np.linalg.qr(matrix, mode="r")
-    return np.pad(upper, ((0, matrix.shape[1] - len(upper)), (0, 0)))
+    return np.concatenate([upper, np.zeros((matrix.shape[1] - len(upper), matrix.shape[1]))])
 
 
 def merge_triangles(first: Array, second: Array) -> Array:

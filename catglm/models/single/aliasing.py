@@ -13,10 +13,10 @@ from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
 from catglm.core.information import DenseInformation, Information
 from catglm.core.optimize.row_objective import RowObjective
-from catglm.core.predictor.basis import ColumnSummary
 from catglm.core.predictor.columns import densified
 from catglm.core.predictor.geometry import last_dependent
 from catglm.core.predictor.sparse_information import SparseInformation
+from catglm.core.predictor.summary import ColumnSummary
 from catglm.core.rows import Rows
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Part, Regressor
