@@ -27,6 +27,7 @@ from catglm.inference.variance.averages import average_root
 
 # A survey's variance of m averages is an m x m matrix, so they are taken this many at a time.
 _AVERAGES_AT_ONCE = 256
+_MOST_COLUMNS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +186,9 @@ class Averager:
             gradient = expansion.gradient(weights[rows], len(at))
             return values @ weights[rows], gradient, np.bitwise_or.reduce(gaps)
 
-        blocks = on_blocks(on_block, len(weights), row_width(specification))
+        # Nothing is held for each parameter, so blocks can be long, and their overhead small.
+        width = len(specification.response.categories) + min(len(at), _MOST_COLUMNS)
+        blocks = on_blocks(on_block, len(weights), width)
         _, (values, gradient, gap) = next(blocks)
         for _, block in blocks:
             values, gradient, gap = values + block[0], gradient + block[1], gap | block[2]

@@ -65,7 +65,8 @@ class Meanings:
     def _names(self) -> dict[Any, str]:
         return child_labels(self.fit.specification, self.node, self.part.equations)
 
-    def _sides(self, category: Any) -> tuple[str, str]:
+    def sides(self, category: Any) -> tuple[str, str]:
+        """Name what one equation, or with None each equation, compares."""
         labels, ratio = self.part.equations, self.likelihood.ratio.name
         last = self._names[labels[-1]]
         if len(labels) == 2:
@@ -93,7 +94,7 @@ class Meanings:
                 f"odds {'for' if upright else 'against'} an alternative, when its own value rises"
             )
         elif self.is_odds:
-            first, second = self._sides(category)[:: 1 if upright else -1]
+            first, second = self.sides(category)[:: 1 if upright else -1]
             words = f"odds of {first} vs {second}"
         elif category is None or len(self.part.equations) == 2:
             words = "hazard of stopping at a lower category"
