@@ -104,6 +104,8 @@ class GroupedRows:
         # Short integers are sorted in linear time.
         order = np.lexsort([key.astype(np.min_scalar_type(key.max(initial=0))) for key in keys])
         cells = Groups.of(np.take(codes, order, axis=1))
+        if not nested and 2 * len(cells) > len(rows):
+            cells = Groups(np.arange(len(rows) + 1))  # So few rows merge that sums cost more.
         firsts = order[cells.starts]
         return cls(
             rows.take(order),

@@ -7,6 +7,7 @@ is its cell's effects. See `layouts` for cells, fronts and units.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _MOST_STEPS, _MOST_HALVINGS = 100, 30
 # No step moves an effect by more than this many standard deviations.
 _LONGEST_STEP = 2.0
 _ROUNDING = 1e-11
-_DIFFERENCE = 1e-4
+_DIFFERENCE = 4e-7
 
 
 class Point(NamedTuple):
@@ -106,7 +107,9 @@ class Integrand:
         """Multiply vectors (..., 1 or e, n) by each row's weighted information."""
         assert information is not None
         vectors = self.rows.weighted(vectors)
-        return information.times(np.broadcast_to(vectors, (*vectors.shape[:-2], *self.eta.shape)))
+        if vectors.shape[-2] < len(self.eta):
+            return vectors * information.times(np.ones(1))
+        return information.times(vectors)
 
     def row_information(self, cdf: Cdf, eta: Array) -> RowInformation | None:
         """Return each row's observed information about eta under a cdf."""
@@ -116,9 +119,15 @@ class Integrand:
         """Return each cell's information about its effects, (d, d, cells)."""
         return self.to_cells(self.weigh(information, self.loadings))
 
+    @cached_property
+    def _congruence(self) -> Array:
+        """The map from S to ``factor.T @ S @ factor``, both flattened."""
+        return np.einsum("ia,jb->abij", self.factor, self.factor).reshape(-1, len(self.factor) ** 2)
+
     def factorize(self, information: Array) -> Curvature:
         """Add the effects' own density to each cell's information, and factorize the total."""
-        fronts = self.standardized(self.standardized(information).swapaxes(0, 1))
+        fronts = _along_first(self._congruence, information.reshape(-1, information.shape[-1]))
+        fronts = fronts.reshape(-1, *self.layout.shares.shape)
         np.einsum("iic->ic", fronts)[...] += self.layout.shares
         return self.layout.factorize(fronts)
 
@@ -133,7 +142,9 @@ class Integrand:
         by_cell = self.cells.sum(self.rows.weighted(terms.loglike)) + self.log_density(effects)
         return Point(effects, eta, terms, self.layout.units.sum(by_cell))
 
-    def information_slope(self, cdf: Cdf, eta: Array, matrices: Array) -> Array:
+    def information_slope(
+        self, cdf: Cdf, eta: Array, here: RowInformation | None, matrices: Array
+    ) -> Array:
         """Differentiate the trace of each row's information times its matrix, in eta.
 
         Third derivatives are symmetric, so this needs a difference only in the directions that the
@@ -142,8 +153,8 @@ class Integrand:
         slope = np.zeros_like(eta)
         for move, vectors in zip(_DIFFERENCE * np.eye(len(matrices))[..., None], matrices):
             slope += self.weigh(self.row_information(cdf, eta + move), vectors)
-            slope -= self.weigh(self.row_information(cdf, eta - move), vectors)
-        return slope / (2 * _DIFFERENCE)
+            slope -= self.weigh(here, vectors)
+        return slope / _DIFFERENCE
 
     def _newton(self, point: Point) -> Peak:
         score = self.to_cells(self.rows.weighted(point.terms.score))
@@ -185,7 +196,6 @@ class Integrand:
 
 
 def _along_first(matrix: Array, values: Array) -> Array:
-    flat = values.reshape(len(values), -1)
-    # BLAS is slow at a product of one by one.
-    result = matrix * flat if len(flat) == 1 else matrix @ flat
-    return result.reshape(len(matrix), *values.shape[1:])
+    if len(values) == 1:
+        return np.multiply.outer(matrix[:, 0], values[0])  # BLAS is slow at this.
+    return (matrix @ values.reshape(len(values), -1)).reshape(len(matrix), *values.shape[1:])

@@ -1,6 +1,6 @@
 """How groups lie to one another, and the linear algebra of the curvature that each layout gives.
 
-A *cell* holds the rows that share every group, and so see the same D effects: those of the factor
+A *cell* holds rows that share every group, and so see the same D effects: those of the factor
 with most groups first. Vectors are (D, cells), with an effect repeated in every cell of its group.
 The curvature H of all effects is the sum of one (D, D) *front* for each cell. A *unit* is a set of
 cells that shares no group with any other.

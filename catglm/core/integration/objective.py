@@ -26,7 +26,7 @@ from catglm.core.optimize.stepping import Constraints
 # the cdf has a corner, the step must be long enough for many nodes to pass it.
 _STEP, _STEP_OVER_CORNERS = 2e-4, 0.3
 _TOLERANCE, _LARGE_TOLERANCE = 1e-8, 2e-6
-_STARTING_SD, _STARTING_DF, _STARTING_TOLERANCE = 0.8, 8.0, 0.1
+_STARTING_SD, _STARTING_DF, _STARTING_TOLERANCE = 0.8, 8.0, 2e-3
 
 
 @dataclass
@@ -121,7 +121,7 @@ class MixedObjective(Objective):
         return self.plain.with_shape_fixed(Student(_STARTING_DF)) if has_shape else self.plain
 
     def starts(self, settings: Settings) -> list[Array]:
-        loose = Settings(tol=_STARTING_TOLERANCE)
+        loose = Settings(tol=_STARTING_TOLERANCE * self.n_rows)
         fixed = self._shapeless.search(loose, "unless separated").point.params
         rows, columns = self.dispersion.entries
         shape = [math.log(_STARTING_DF)] * self.likelihood.has_shape

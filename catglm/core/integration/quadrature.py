@@ -155,7 +155,7 @@ def integrate(integrand: Integrand, peak: Peak, rule: Rule, stretched: bool) -> 
     half = integrand.unstandardized(averages.by_curvature)
     whole = integrand.cells.spread(integrand.unstandardized(half.swapaxes(0, 1)))
     by_information = sandwich(integrand.loadings.swapaxes(0, 1), whole)
-    by_eta = integrand.information_slope(cdf, point.eta, by_information) + averages.score
+    by_eta = integrand.information_slope(cdf, point.eta, rows, by_information) + averages.score
 
     # Through the mode.
     by_mode = integrand.standardized(integrand.to_cells(by_eta))

@@ -17,11 +17,17 @@ from catglm.inference.report import Section, estimate_section
 from catglm.messages import Finding
 from catglm.models.mixed import intraclass
 from catglm.models.mixed.summary import random_facts, random_findings
+from catglm.models.single.findings import findings
 from catglm.models.single.fit import SingleFit, SingleResults
 from catglm.results.results import tool
 from catglm.results.summary import parameter_blocks
 
 _RANGES = {"sd": (0.0, np.inf), "corr": (-1.0, 1.0)}
+_SEPARATION_REMEDY = "Merge sparse levels, or drop the term."
+_RUNAWAY_REMEDY = (
+    "The random effects and the terms together order the responses within every group. Use fewer"
+    " terms, or drop the random term and cluster the errors."
+)
 
 
 class MixedFit(SingleFit):
@@ -33,7 +39,8 @@ class MixedFit(SingleFit):
         return MixedResults(self)
 
     def own_findings(self) -> Iterator[Finding]:
-        yield from super().own_findings()
+        runaway = self.estimate.diverging[self.specification.spread].any()
+        yield from findings(self, _RUNAWAY_REMEDY if runaway else _SEPARATION_REMEDY)
         yield from random_findings(self.specification, self.estimate)
 
     def facts(self) -> list[list[str]]:
