@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import simulated
+from scipy import special, stats  # noqa: F401 (the formulas use them)
 
 from catglm import AliasingWarning, CatGLM, DataWarning, catglm, load, lr_test
 from catglm.formula.witness import _partings
