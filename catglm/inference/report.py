@@ -127,16 +127,6 @@ def estimate_section(
     return Section("table", rows, title)
 
 
-def estimate_header(alpha: float, label: str = "coef") -> list[str]:
-    """Return the header for `estimate_rows`."""
-    return ["", label, "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-
-
-def estimate_rows(table: pd.DataFrame) -> list[list[str]]:
-    """Format the rows of an estimate table."""
-    return [*map(list, estimate_section([("", table.iloc[:, :6])], 0.05).rows[1:])]
-
-
 def _text_table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
     grouped = any(len(row) == 1 for row in rows)
     cells = [["  " * grouped + row[0], *row[1:]] if len(row) > 1 else row for row in rows]

@@ -2,7 +2,8 @@
 
 from catglm.plots import data
 from catglm.plots.checks import calibration, comparison, profile, residuals
-from catglm.plots.effects import coefficients, latent, probabilities
+from catglm.plots.effects import latent, probabilities
+from catglm.plots.intervals import coefficients, forest
 from catglm.plots.shrinkage import penalty_path, random_effects
 from catglm.plots.trees import tree
 
@@ -11,6 +12,7 @@ __all__ = [
     "coefficients",
     "comparison",
     "data",
+    "forest",
     "latent",
     "penalty_path",
     "probabilities",

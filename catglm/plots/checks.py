@@ -16,6 +16,7 @@ from catglm.plots.style import (
     GUIDE,
     axes,
     category_colors,
+    colors,
     key,
     label_levels,
     legend,
@@ -68,12 +69,14 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     table = data.calibration(fit, new, bins=bins)
     ax = axes(ax)
     response = fit_of(fit).specification.response
-    palette = category_colors(fit)
+    labels = table["category"].unique()
+    whole = len(labels) == len(response.categories)
+    palette = category_colors(fit_of(fit)) if whole else colors(len(labels), response.has_order)
     for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
         ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)
     ax.axline((0, 0), slope=1, **GUIDE)
     ax.set(xlabel="Predicted probability", ylabel="Observed share")
-    legend(ax, response.categories, palette, response.name)
+    legend(ax, labels, palette, response.name)
     return ax
 
 

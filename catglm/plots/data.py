@@ -2,28 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from catglm.core import Array
 from catglm.data.columns import as_series
-from catglm.inference.diagnostics.cells import (
-    Evidence,
-    category_bands,
-    group_sums,
-    quantile_groups,
-    rows_with_response,
-)
+from catglm.inference.diagnostics.cells import Evidence, band_sums, category_bands, quantile_groups
 from catglm.inference.diagnostics.residuals import surrogate_quantile, surrogate_residuals
+from catglm.inference.effects.outcomes import written
 from catglm.inference.effects.prediction import rows_to_predict, warn_of_crossing
-from catglm.inference.effects.scenarios import describe_variable, fitted_population
+from catglm.inference.effects.scenarios import fitted_population
+from catglm.inference.effects.table import heading
+from catglm.inference.effects.variables import describe_variable
 from catglm.inference.hypotheses.wald import critical_value
-from catglm.inference.protocol import fit_of
+from catglm.inference.protocol import Fit, fit_of
+from catglm.messages import check_count
 from catglm.models.single.description import triplet
 from catglm.models.tree.partition import Tree
+from catglm.plots.style import MOST_NAMED
+from catglm.results.pooled import structure_of
+from catglm.results.publication_rows import OTHER, effect_rows, named_fits
+from catglm.results.summary import HEADINGS
 
 _BESIDE = "(beside)"
+_GRID = 50
+_BANDS = 8
+
+
+def _bands(fit: Fit, most: int) -> tuple[Array, list[Any]]:
+    """Number and name each category's band, which is itself unless there are more than `most`.
+
+    Ordered categories are merged with their neighbors. Of others, the rare ones are merged.
+    """
+    response, counts = fit.specification.response, fit.sample.totals.counts
+    categories = response.categories
+    if len(categories) <= most:
+        return np.arange(len(categories)), list(categories)
+    if not response.has_order:
+        common = np.sort(np.argsort(-counts, kind="stable")[: _BANDS - 1])
+        bands = np.full(len(categories), len(common))
+        bands[common] = np.arange(len(common))
+        return bands, [*(categories[j] for j in common), f"{len(counts) - len(common):,} others"]
+    bands = category_bands(counts, _BANDS)
+    runs = (np.flatnonzero(bands == band)[[0, -1]] for band in range(bands[-1] + 1))
+    ends = ([categories[j] for j in dict.fromkeys(run)] for run in runs)
+    return bands, [" to ".join(map(written, pair)) for pair in ends]
+
+
+def is_continuous(fit: Any, variable: str) -> bool:
+    """Tell whether a variable is drawn along a scale, and not level by level."""
+    inner = structure_of(fit)
+    population = fitted_population(inner, "This plot")
+    return describe_variable(inner.specification, population, variable).continuous
+
+
+def _means(fit: Any, variable: str, values: Any, alpha: float, **options: Any) -> pd.DataFrame:
+    means = fit.standardized(variable, values, **options).means
+    table, rows = means.summary_frame(alpha), means.se.index
+    labels = table.index.droplevel(list(range(rows.nlevels)))
+    size, subgroups = len(table) // len(rows), rows.droplevel(-1) if rows.nlevels > 1 else None
+    groups = [""] * len(rows) if subgroups is None else [heading(subgroups, g) for g in subgroups]
+    columns = {
+        "value": rows.get_level_values(-1).repeat(size),
+        "category": labels
+        if labels.nlevels == 1
+        else labels.map(lambda pair: ": ".join(map(str, pair))),
+        **{name: table[name].to_numpy() for name in ("estimate", "se", "lower", "upper")},
+    }
+    return pd.DataFrame({**columns, "group": np.repeat(groups, size)})
 
 
 def probabilities(
@@ -34,16 +84,62 @@ def probabilities(
     at: Any = "mean",
     which: str = "prob",
     alpha: float = 0.05,
+    merged: bool = False,
+    **options: Any,
 ) -> pd.DataFrame:
-    """Return `estimate`, `lower` and `upper` for each `value` of a variable and each `category`."""
-    population = fitted_population(fit_of(fit), "This plot")
-    if values is None and describe_variable(fit_of(fit), population, variable).continuous:
-        lowest, highest = population.quantiles(variable, [0.0, 1.0])
-        values = np.linspace(lowest, highest, 50)
-    table = fit.standardized(variable, values, at=at, which=which).means.summary_frame(alpha)
-    return (
-        table[["estimate", "se", "lower", "upper"]].rename_axis(["value", "category"]).reset_index()
+    """Return `estimate`, `lower` and `upper` by a variable's `value`, `category` and any `group`.
+
+    With `merged`, more than 15 categories become a few bands, whose probabilities have no limits.
+    """
+    inner = structure_of(fit)
+    if values is None and is_continuous(fit, variable):
+        lowest, highest = fitted_population(inner, "This plot").quantiles(variable, [0.0, 1.0])
+        values = np.linspace(lowest, highest, _GRID)
+    response, (bands, names) = inner.specification.response, _bands(inner, MOST_NAMED)
+    means = partial(_means, fit, variable, values, alpha, at=at, **options)
+    own = which in ("prob", "cumulative", "exceedance") and options.get("threshold") is None
+    if not (merged and own and len(names) < len(bands)):
+        return means(which=which)
+    if response.has_order:
+        # The bands' edges are all that is needed, however many categories lie between.
+        edges = [response.categories[j] for j in np.flatnonzero(np.diff(bands))]
+        table = means(which="exceedance", threshold=edges)
+        if which == "cumulative":
+            flipped = 1 - table[["estimate", "upper", "lower"]].to_numpy()
+            table[["estimate", "lower", "upper"]] = flipped
+            table["category"] = table["category"].str.replace(">", "<=", n=1)
+        if which != "prob":
+            return table
+        above = table["estimate"].to_numpy().reshape(-1, len(edges))
+        shares = -np.diff(above, prepend=1.0, append=0.0)
+    else:
+        table = means(which=which)
+        shares = band_sums(table["estimate"].to_numpy().reshape(-1, len(bands)).T, bands).T
+    rows = table.iloc[np.arange(0, len(table), len(table) // len(shares)).repeat(len(names))]
+    lacking = dict.fromkeys(["se", "lower", "upper"], np.nan)
+    return rows.assign(
+        category=names * len(shares), estimate=shares.ravel(), **lacking
+    ).reset_index(drop=True)
+
+
+def forest(
+    fits: Any,
+    variable: Any = None,
+    *,
+    labels: Mapping[Any, str] | None = None,
+    alpha: float = 0.05,
+    exponentiate: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Return `estimate`, `lower` and `upper` by `model`, `variable`, `level` and `comparison`."""
+    parts = (
+        effect_rows(fit, exponentiate, labels, alpha, variable=variable, **options).assign(
+            model=name
+        )
+        for name, fit in named_fits(fits).items()
     )
+    table = pd.concat(parts, ignore_index=True)
+    return table[(table["kind"] != OTHER) | (table["variable"] == HEADINGS["scale"])]
 
 
 def coefficients(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
@@ -109,20 +205,20 @@ def profile(fit: Any, name: str) -> pd.DataFrame:
 
 
 def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.DataFrame:
-    """Return the mean `predicted` and the `observed` share of each `category`, in bins."""
-    inner = fit_of(fit)
-    evidence = Evidence.of(inner, rows_with_response(inner, new, None, "This plot"))
-    bands = category_bands(inner.sample.totals.counts, 10)
+    """Return the mean `predicted` and the `observed` share of each `category`, in bins.
+
+    More than 8 categories are merged into bands.
+    """
+    evidence, _ = Evidence.read(fit_of(fit), new)
+    bands, names = _bands(fit_of(fit), _BANDS)
     counts, values = evidence.by_row(
-        lambda c: np.array([group_sums(v, bands, bands[-1] + 1) for v in c[1:]])
+        lambda cells: np.array([band_sums(part, bands) for part in cells[1:]])
     )
-    usable = ~np.isnan(warn_of_crossing(values)[0])
-    parts = []
-    weights = counts.sum(axis=0)[usable]
-    bins = bins or int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10))
-    for category, observed, predicted in zip(
-        inner.specification.response.categories, counts[:, usable], values[:, usable]
-    ):
+    usable = ~np.isnan(evidence.warn_of_gaps(values[0]))
+    parts, weights = [], counts.sum(axis=0)[usable]
+    bins = int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10)) if bins is None else bins
+    check_count("bins", bins, 1)
+    for category, observed, predicted in zip(names, counts[:, usable], values[:, usable]):
         groups = quantile_groups(predicted, weights, bins)
         size = np.bincount(groups, weights)
         shares = {

@@ -2,65 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from catglm.inference.effects.scenarios import describe_variable, fitted_population
-from catglm.inference.parameters import marked, qualified
 from catglm.inference.protocol import fit_of
 from catglm.plots import data
 from catglm.plots.style import (
     DISTINCT,
     GUIDE,
+    MOST_NAMED,
     axes,
     category_colors,
     colors,
     label_levels,
     legend,
+    panels,
     text,
 )
+from catglm.results.pooled import structure_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More curves than this hide each other, so by default they are stacked.
+_MOST_CURVES = 8
+_MOST_BARS = 12
+_QUANTITIES = {
+    "prob": "Probability",
+    "cumulative": "Cumulative probability",
+    "exceedance": "Probability of a higher value",
+    "mean": "Mean score",
+}
 
 
-def probabilities(
-    fit: Any, variable: str, *, stacked: bool = False, ax: Any = None, **options: Any
-) -> Any:
-    """Draw the probabilities against a variable, with confidence bands or stacked.
-
-    Parameters
-    ----------
-    fit : CatGLMResults
-    variable : str
-    stacked : bool
-    ax : matplotlib.axes.Axes, optional
-    **options
-        `values`, `at`, `which` and `alpha`, as for `standardized`. By default the other numbers
-        are at their means, and factors are averaged over.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-    """
-    which = options.get("which", "prob")
-    response = fit_of(fit).specification.response
-    if stacked and which != "prob":
-        raise ValueError("Only which='prob' can be stacked.")
-    table = data.probabilities(fit, variable, **options)
-    ax = axes(ax)
-    values = table["value"].unique()
-    labels = list(table["category"].unique())
-    estimate, lower, upper = (
-        table[name].to_numpy().reshape(len(values), -1).T for name in ("estimate", "lower", "upper")
-    )
-    palette = DISTINCT[:1] if which == "mean" else category_colors(fit)
-    smooth = describe_variable(
-        fit_of(fit), fitted_population(fit_of(fit), "This plot"), variable
-    ).continuous
+def _draw_curves(
+    ax: Axes, table: pd.DataFrame, palette: list[Any], smooth: bool, stacked: bool
+) -> None:
+    """Draw one `curve` of a table in each color."""
+    values, parts = table["value"].unique(), table.groupby("curve", sort=False)
     x = np.asarray(values, float) if smooth else np.arange(len(values))
-    floors = np.cumsum(estimate, axis=0) - estimate
-    shifts = np.linspace(-0.3, 0.3, len(labels) + 2)[1:-1]
-    for color, y, low, high, floor, shift in zip(palette, estimate, lower, upper, floors, shifts):
+    floor, shifts = np.zeros(len(x)), np.linspace(-0.3, 0.3, len(parts) + 2)[1:-1]
+    # Numbers, such as visits, have an order that a line may follow.
+    marks = "o-" if values.dtype.kind in "if" else "o"
+    for (_, part), color, shift in zip(parts, palette, shifts):
+        y, low, high = part[["estimate", "lower", "upper"]].to_numpy().T
         if stacked and smooth:
             ax.fill_between(x, floor, floor + y, facecolor=color, edgecolor="white", linewidth=0.5)
         elif stacked:
@@ -69,73 +56,84 @@ def probabilities(
             ax.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)
             ax.plot(x, y, color=color, linewidth=2)
         else:
-            ax.errorbar(x + shift, y, [y - low, high - y], fmt="o", color=color)
+            ax.errorbar(x + shift, y, np.abs([y - low, high - y]), fmt=marks, color=color)
+        floor = floor + y
     if not smooth:
         label_levels(ax, values)
     ax.margins(x=0 if smooth else 0.1)
-    ax.set(
-        xlabel=text(variable),
-        ylabel={
-            "prob": "Probability",
-            "cumulative": "Cumulative probability",
-            "mean": "Mean score",
-        }[which],
-    )
-    if which != "mean":
-        ax.set_ylim(0, 1 if stacked else None)
-        legend(ax, labels, palette, response.name, reverse=stacked)
-    return ax
 
 
-def coefficients(fit: Any, *, alpha: float = 0.05, ax: Any = None) -> Any:
-    """Draw each slope with its interval; a local effect has one for each cut.
+def probabilities(
+    fit: Any,
+    variable: str,
+    *,
+    within: Any = None,
+    stacked: bool | None = None,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw the probabilities against a variable, with confidence bands or stacked.
 
     Parameters
     ----------
-    fit : CatGLMResults
-    alpha : float
-        One minus the coverage.
-    ax : matplotlib.axes.Axes, optional
+    fit : CatGLMResults or PooledResults
+    variable : str
+    within : str or list of str, optional
+        Give each subgroup a panel; or, for one quantity such as the mean, a curve.
+    stacked : bool, optional
+        By default, if there are more than 8 categories. A stack merges more than 15 into bands.
+    ax : matplotlib.axes.Axes, or one for each panel, optional
+    **options
+        `values`, `at`, `which` and the like, as for `standardized`, and `alpha`. By default the
+        other numbers are at their means, and factors are averaged over.
 
     Returns
     -------
-    matplotlib.axes.Axes
+    matplotlib.axes.Axes, or an array with one for each panel
     """
-    table = data.coefficients(fit, alpha=alpha)
-    ax = axes(ax, 1.6 + 0.3 * len(table))
-    local = table["effect"] == "local"
-    labels = list(table["category"][local].unique())
-    ordinal = any(part.likelihood.ratio.ordinal for part in fit_of(fit).components.values())
-    palette = colors(len(labels), ordinal or fit_of(fit).specification.response.has_order)
-    names = [
-        qualified(node, marked(effect, column))
-        for node, effect, column in zip(table["node"], table["effect"], table["column"])
-    ]
-    # Half a row of space sets each column's coefficients apart from the next column's.
-    positions = pd.Series(np.arange(len(table)) + 0.8 * pd.factorize(np.array(names))[0], names)
-    for y, row in zip(positions, table.itertuples()):
-        color = palette[labels.index(row.category)] if row.effect == "local" else "black"
-        if np.isnan(row.lower):
-            style = {"va": "center", "ha": "center", "fontsize": "small", "color": color}
-            ax.text(0.5, y, "no finite estimate", transform=ax.get_yaxis_transform(), **style)
-        else:
-            ax.errorbar(
-                row.estimate,
-                y,
-                xerr=row.upper - row.estimate,
-                fmt="o" if row.effect == "local" else "s",
-                color=color,
-            )
-    ticks = positions.groupby(level=0, sort=False).mean()
-    ax.set_yticks(ticks, [text(name, 30) for name in ticks.index])
-    ax.set(
-        xlabel=f"Coefficient, with {100 * (1 - alpha):g}% interval",
-        ylim=(positions.to_numpy().max(initial=0) + 1, -1),
+    which, inner = options.get("which", "prob"), structure_of(fit, "This takes a catglm fit.")
+    response = inner.specification.response
+    if stacked is None:
+        stacked = which == "prob" and len(response.categories) > _MOST_CURVES
+    if stacked and which != "prob":
+        raise ValueError("Only which='prob' can be stacked.")
+    table = data.probabilities(
+        fit, variable, within=within, merged=stacked or which != "prob", **options
     )
-    ax.axvline(0, **GUIDE)
-    if labels:
-        legend(ax, labels, palette, "Equation")
-    return ax
+    labels, groups = list(table["category"].unique()), list(table["group"].unique())
+    smooth = data.is_continuous(fit, variable) and not (
+        stacked and table["value"].nunique() <= _MOST_BARS
+    )
+    if len(labels) == 1:
+        table, title = table.assign(curve=table["group"], group=""), ""
+        quantity = (
+            _QUANTITIES["mean"]
+            if which == "mean"
+            else f"{_QUANTITIES.get(which, which)} ({labels[0]})"
+        )
+        labels, palette = groups, colors(len(groups), len(groups) > len(DISTINCT))
+    else:
+        table, title, quantity = (
+            table.assign(curve=pd.factorize(table["category"])[0]),
+            response.name,
+            _QUANTITIES.get(which, which),
+        )
+        whole = len(labels) == len(response.categories)
+        palette = category_colors(inner) if whole else colors(len(labels), response.has_order)
+    parts = table.groupby("group", sort=False)
+    grid = panels(ax, len(parts), 4.2 if len(parts) == 1 else 3.4)
+    for panel, (group, part) in zip(grid, parts):
+        _draw_curves(panel, part, palette, smooth, stacked)
+        panel.set_xlabel(text(variable))
+        panel.set_title(text(group, 28), fontsize="medium")
+        if (place := panel.get_subplotspec()) is None or place.is_first_col() or ax is not None:
+            panel.set_ylabel(text(quantity, 40))
+    for panel in grid if which in ("prob", "cumulative", "exceedance") else ():
+        panel.set_ylim(0, 1 if stacked else None)
+    if len(labels) > 1:
+        rightmost = max(grid, key=lambda panel: round(panel.get_position().x0, 3))
+        legend(rightmost, labels, palette, title, reverse=stacked)
+    return grid[0] if len(grid) == 1 else grid
 
 
 def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
@@ -155,6 +153,7 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
     table = data.latent(fit, new)
     ax = axes(ax, 1.8 + 1.1 * table["row"].nunique())
     palette = colors(len(fit.equations), True)
+    few = len(fit.equations) <= MOST_NAMED
     height = 1.35 * table["density"].max()
     for number, (_, row) in enumerate(table.groupby("row")):
         floor = -number * height
@@ -163,7 +162,7 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
                 part["value"], floor, floor + part["density"], facecolor=color, linewidth=0
             )
         ax.vlines(
-            row.groupby("category", sort=False)["value"].max()[:-1],
+            row.groupby("category", sort=False)["value"].max()[: -1 if few else 0],
             floor,
             floor + 0.8 * height,
             **GUIDE | {"zorder": 2},
@@ -176,7 +175,7 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
             fontsize="small",
         )
     ax.set(
-        xlabel="Latent variable (dashed: thresholds)",
+        xlabel="Latent variable" + " (dashed: thresholds)" * few,
         yticks=[],
         ylim=(None, height) if len(table) else None,
     )

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from catglm.inference.protocol import fit_of
+from catglm.inference.effects.outcomes import written
+from catglm.inference.protocol import Fit
 from catglm.messages import import_extra
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ DISTINCT = (
 )
 _BESIDE_RAMP = ("#999999", "#D55E00", "#CC79A7", "#E69F00", "#000000")
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
-_MOST_LEGEND_ENTRIES = 15
+MOST_NAMED = 15
+_MOST_TICKS, _LETTERS_AN_INCH = 40, 10
 _MOST_COLUMNS, _MOST_PANELS = 4, 36
 
 
@@ -68,16 +70,18 @@ def key(ax: Axes, *entries: Any, title: str | None = None) -> None:
 
 def text(label: Any, width: int = 80) -> str:
     """Wrap a label, and keep it from being read as mathematics or hidden from the legend."""
-    lines = (textwrap.fill(line, width) for line in str(label).splitlines())
+    lines = (textwrap.fill(line, width) for line in written(label).splitlines())
     escaped = "\n".join(lines).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
 def label_levels(ax: Any, levels: Any) -> None:
     """Name the positions 0, 1, ... along the x axis, slanted if the names would touch."""
-    crowded = len(levels) * max(len(str(level)) for level in levels) > 60
+    room = _LETTERS_AN_INCH * ax.get_position().width * ax.figure.get_figwidth()
+    crowded = len(levels) * max(len(written(level)) for level in levels) > room
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(range(len(levels)), [text(level, 30) for level in levels], **slant)
+    shown = range(0, len(levels), 1 + len(levels) // _MOST_TICKS)
+    ax.set_xticks(shown, [text(levels[at], 30) for at in shown], **slant)
 
 
 def colors(count: int, ordered: bool) -> list[Any]:
@@ -88,12 +92,12 @@ def colors(count: int, ordered: bool) -> list[Any]:
     return list(ramp(np.linspace(0, 0.85, count)))
 
 
-def category_colors(fit: Any) -> list[Any]:
+def category_colors(fit: Fit) -> list[Any]:
     """Color a response. If only a node is ordered, it gets the ramp, and the rest other hues."""
-    response = fit_of(fit).specification.response
+    response = fit.specification.response
     ramped = np.full(len(response.categories), response.has_order)
-    for node, part in fit_of(fit).components.items():
-        inside = fit_of(fit).specification.members(node) >= 0
+    for node, part in fit.components.items():
+        inside = fit.specification.members(node) >= 0
         if part.likelihood.ratio.ordinal and inside.sum() == len(part.equations) > max(
             2, ramped.sum()
         ):
@@ -109,7 +113,7 @@ def legend(
 ) -> None:
     """Put a key beside the axes, thinned if there are many categories."""
     patch = import_extra("matplotlib.patches", "plot").Patch
-    shown = np.unique(np.linspace(0, len(labels) - 1, _MOST_LEGEND_ENTRIES).round().astype(int))[
+    shown = np.unique(np.linspace(0, len(labels) - 1, MOST_NAMED).round().astype(int))[
         :: -1 if reverse else 1
     ]
     handles = [patch(color=palette[i]) for i in shown]

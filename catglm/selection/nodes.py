@@ -63,8 +63,7 @@ class NodeSearch:
         response = replace(
             self.all_rows.response, categories=tuple(range(len(self.split))), has_order=True
         )
-        rows = self.all_rows.regroup(members, response).in_memory("search_tree")
-        return replace(rows, table=replace(rows.table, memo={}))
+        return self.all_rows.regroup(members, response).in_memory("search_tree")
 
     @property
     def best(self) -> Candidate:

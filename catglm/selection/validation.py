@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from catglm.core import Array
 from catglm.data.sample import Observations
 from catglm.inference.diagnostics.accuracy import scores_of
-from catglm.inference.diagnostics.cells import Evidence, each_block
+from catglm.inference.diagnostics.cells import Evidence, each_block, nearest_categories
 from catglm.inference.options import FitOptions
 from catglm.inference.protocol import Fit, fit_of
 from catglm.inference.variance.bootstrap import bootstrap
 from catglm.kinds import CatGLM
 from catglm.results.results import CatGLMResults
+
+# A category that a resample lacks keeps a far smaller share of its weight than this.
+_TRACE = 1e-3
 
 
 def _has_one_predictor(fit: Fit) -> bool:
@@ -34,7 +39,7 @@ def _calibration_slope(fit: Fit, rows: Observations) -> float:
     specification, part = fit.specification, fit.components[None]
     linear = specification.views()["linear"][1]
 
-    def on_block(at: slice) -> np.ndarray:
+    def on_block(at: slice) -> Array:
         return linear(fit.estimate.params, rows.table.take(at))[0].copy()
 
     eta = np.concatenate(list(each_block(on_block, specification, len(rows))))
@@ -52,13 +57,20 @@ def _calibration_slope(fit: Fit, rows: Observations) -> float:
     return float(model.solve(FitOptions()).estimate.params[-1])
 
 
-def _indexes(fit: Fit, rows: Observations) -> pd.Series:
+def _indexes(fit: Fit, rows: Observations, drawn: Array) -> pd.Series:
+    """Score a fit on rows. `drawn` marks the categories that its own resample has."""
+    response, coded = rows.response, rows
+    if not drawn.all():
+        present = replace(response, categories=tuple(compress(response.categories, drawn)))
+        nearest = np.flatnonzero(drawn)[nearest_categories(present, response)]
+        coded = replace(rows, codes=nearest[rows.codes], grouped=False)
     # Random effects are averaged out: the new data that matter come from new groups.
-    evidence = replace(Evidence.of(fit, rows), specification=fit.specification.for_averages())
+    evidence = Evidence(fit.specification.for_averages(), fit.estimate.params, coded)
     indexes = scores_of(evidence, rows.codes)
     if _has_one_predictor(fit):
         indexes["calibration_slope"] = _calibration_slope(fit, rows)
-    return pd.Series(indexes)
+    ordinal = all(part.likelihood.ratio.ordinal for part in fit.components.values())
+    return pd.Series(indexes) * (1.0 if ordinal or drawn.all() else np.nan)
 
 
 def validate(
@@ -94,15 +106,17 @@ def validate(
 
     def statistic(results: CatGLMResults) -> pd.Series:
         own = fit_of(results)
-        training = _indexes(own, own.sample.in_memory("validate"))
-        return pd.concat({"training": training, "test": _indexes(own, rows)})
+        resample = own.sample.in_memory("validate")
+        drawn = resample.totals.counts > _TRACE * rows.totals.counts
+        training = _indexes(own, resample.take(np.flatnonzero(drawn[resample.codes])), drawn)
+        return pd.concat({"training": training, "test": _indexes(own, rows, drawn)})
 
-    drawn = bootstrap(inner, replications, statistic=statistic, seed=seed, progress=progress)
-    training, test = drawn.replicates["training"], drawn.replicates["test"]
+    found = bootstrap(inner, replications, statistic=statistic, seed=seed, progress=progress)
+    training, test = found.replicates["training"], found.replicates["test"]
     usable = np.isfinite(training) & np.isfinite(test)
     table = pd.DataFrame(
         {
-            "apparent": drawn.estimate["test"],
+            "apparent": found.estimate["test"],
             "training": training.where(usable).mean(),
             "test": test.where(usable).mean(),
         }

@@ -11,8 +11,8 @@ from scipy import special
 from catglm import limits
 from catglm.core import Array
 from catglm.data.sample import Observations
-from catglm.inference.diagnostics.cells import Cells, Evidence, rows_with_response
-from catglm.inference.effects.prediction import category_index, warn_of_crossing
+from catglm.inference.diagnostics.cells import Cells, Evidence
+from catglm.inference.effects.outcomes import category_index
 from catglm.inference.protocol import Fit
 
 
@@ -64,7 +64,7 @@ def scores_of(evidence: Evidence, codes: Array) -> dict[str, float]:
     positions, *totals = evidence.by_row(_row_scores)
     names = ["log_score", "brier_score", "accuracy", "ranked_probability_score"]
     scores = {name: total.sum() / weights.sum() for name, total in zip(names, totals)}
-    warn_of_crossing(positions)
+    evidence.warn_of_gaps(positions)
     response = evidence.specification.response
     if not response.has_order:
         del scores["ranked_probability_score"]
@@ -104,8 +104,8 @@ def prediction_scores(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Se
         `ranked_probability_score` (divided by J - 1, so between 0 and 1) and `somers_d`, the rank
         correlation Dxy of the predictions with the response. The c index is (1 + Dxy) / 2.
     """
-    rows = rows_with_response(fit, new, offset, "Scoring the fitted rows")
-    return pd.Series(scores_of(Evidence.of(fit, rows), rows.codes))
+    evidence, rows = Evidence.read(fit, new, offset)
+    return pd.Series(scores_of(evidence, rows.codes))
 
 
 def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.DataFrame:
@@ -126,9 +126,9 @@ def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Data
             f"A confusion table allows {limits.CATEGORIES_LINEAR:,} categories, and this response"
             f" has {len(labels):,}. Use prediction_scores()."
         )
-    evidence = Evidence.of(fit, rows_with_response(fit, new, offset, "Scoring the fitted rows"))
+    evidence, _ = Evidence.read(fit, new, offset)
     likeliest = evidence.by_row(lambda c: c.probabilities.argmax(axis=0) + 0 * c.probabilities[0])
-    predicted = warn_of_crossing(likeliest)[evidence.row_of]
+    predicted = evidence.warn_of_gaps(likeliest)[evidence.row_of]
     rows, kept = evidence.observations, ~np.isnan(predicted)
     counts = np.zeros((len(labels), len(labels)))
     np.add.at(counts, (rows.codes[kept], predicted[kept].astype(int)), rows.unit_weights()[kept])

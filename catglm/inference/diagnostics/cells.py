@@ -14,13 +14,17 @@ import numpy as np
 from scipy import sparse
 
 from catglm.core import Array
-from catglm.core.rows import block_slices
-from catglm.core.threads import map_blocks
 from catglm.data.columns import Table
 from catglm.data.response import Response
 from catglm.data.sample import Observations
-from catglm.inference.effects.prediction import row_width
-from catglm.inference.progress import progress_bar
+from catglm.inference.effects.prediction import (
+    CROSSING,
+    INESTIMABLE,
+    on_blocks,
+    refuse_lone_offset,
+    row_width,
+    warn_of_gaps,
+)
 from catglm.inference.protocol import Fit
 from catglm.inference.specification import Specification
 from catglm.messages import listing
@@ -32,11 +36,7 @@ def each_block(
     function: Callable[[slice], T], specification: Specification, n_rows: int
 ) -> Iterator[T]:
     """Yield a function's value on slices of rows whose probabilities fit in the cache."""
-    slices = block_slices(n_rows, row_width(specification))
-    values = map_blocks(function, slices)
-    if len(slices) == 1:
-        return values
-    return (value for value, _ in zip(values, progress_bar(slices, "predicting", unit="blocks")))
+    return (value for _, value in on_blocks(function, n_rows, row_width(specification)))
 
 
 def group_sums(values: Array, groups: Array, count: int) -> Array:
@@ -61,7 +61,7 @@ def category_bands(counts: Array, most: int) -> Array:
 
 def band_sums(values: Array, bands: Array) -> Array:
     """Sum values (J, n) within each band of categories."""
-    return group_sums(values, bands, bands[-1] + 1)
+    return group_sums(values, bands, bands.max() + 1)
 
 
 def nearest_categories(fitted: Response, seen: Response) -> Array:
@@ -99,6 +99,29 @@ class Evidence:
     specification: Specification
     params: Array
     observations: Observations
+    # The input rows whose probabilities the fitted data determine, if not all.
+    known: Array | None = None
+
+    @classmethod
+    def read(cls, fit: Fit, new: Any, offset: Any = None) -> tuple[Evidence, Observations]:
+        """Set new data with a response, or with None the fitted rows, beside a fit.
+
+        Also return the rows with their responses as they came.
+        """
+        if new is None:
+            refuse_lone_offset(offset)
+            rows = fit.sample.in_memory("Scoring the fitted rows")
+            return cls.of(fit, rows), rows
+        rows = fit.specification.observe(new, offset)
+        evidence = cls.of(fit, rows)
+        known = fit.specification.estimable(evidence.table)
+        return replace(evidence, known=None if known is None else np.atleast_2d(known).all(0)), rows
+
+    def warn_of_gaps(self, values: Array) -> Array:
+        """Return a value for each input row, after saying why any are NaN."""
+        gaps = CROSSING * np.isnan(values)
+        warn_of_gaps(gaps if self.known is None else np.where(self.known, gaps, INESTIMABLE))
+        return values
 
     @classmethod
     def of(cls, fit: Fit, observations: Observations) -> Evidence:
@@ -132,6 +155,8 @@ class Evidence:
 
         def on_block(at: slice) -> T:
             probabilities = self.specification.probabilities(self.params, table.take(at))
+            if self.known is not None:
+                probabilities = np.where(self.known[at], probabilities, np.nan)
             observed = np.zeros(probabilities.shape)
             own = slice(*np.searchsorted(row_of, [at.start, at.stop]))
             observed[codes[own], row_of[own] - at.start] = weights[own]
@@ -166,10 +191,3 @@ class Evidence:
         for present, sums in self.map(on_block):
             expected[present] += sums
         return observed, expected
-
-
-def rows_with_response(fit: Fit, new: Any, offset: Any, purpose: str) -> Observations:
-    """Read new data that hold the response, or with None return the rows that were fitted."""
-    if new is None:
-        return fit.sample.in_memory(purpose)
-    return fit.specification.observe(new, offset)

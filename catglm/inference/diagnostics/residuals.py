@@ -14,7 +14,7 @@ from catglm.core import Array
 from catglm.data.columns import as_coded, as_series
 from catglm.data.sample import Observations
 from catglm.inference.diagnostics.cells import Cells, Evidence
-from catglm.inference.effects.prediction import category_index
+from catglm.inference.effects.outcomes import category_index
 from catglm.inference.protocol import Fit
 from catglm.inference.randomness import stream
 from catglm.messages import check_choice

@@ -9,11 +9,13 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.inference.diagnostics.cells import each_block
+from catglm.inference.effects.outcomes import category_index, outcome_of
 from catglm.inference.effects.prediction import (
-    category_index,
+    INESTIMABLE,
+    find_gaps,
     probabilities,
-    rows_to_predict,
-    warn_of_crossing,
+    read_rows,
+    warn_of_gaps,
 )
 from catglm.inference.protocol import Fit
 from catglm.inference.randomness import stream
@@ -48,9 +50,9 @@ def simulate(
         the same totals, in columns (draw, category).
     """
     check_count("draws", draws, 1)
-    rows = rows_to_predict(fit, new, offset)
-    rng, response = stream(seed, "simulate"), fit.specification.response
-    specification, params, table = fit.specification, fit.estimate.params, rows.table
+    specification, rows = read_rows(fit.specification, fit.sample, new, offset)
+    rng, response = stream(seed, "simulate"), specification.response
+    params, table = fit.estimate.params, rows.table
     shared = specification.units(table) is not None
 
     def redrawn() -> Array:
@@ -75,7 +77,12 @@ def simulate(
         codes = np.vstack([_inverted(redrawn(), uniform[None]) for uniform in uniforms])
     else:
         codes = np.hstack(list(each_block(on_block, specification, len(table))))
-    codes = np.nan_to_num(rows.spread(warn_of_crossing(codes)), nan=-1).astype(np.intp)
+    _, gaps = find_gaps(
+        specification, outcome_of(specification, "prob", {}), table, codes.sum(0)[None]
+    )
+    warn_of_gaps(gaps)
+    codes = np.where(gaps & INESTIMABLE, np.nan, codes)
+    codes = np.nan_to_num(rows.spread(codes), nan=-1).astype(np.intp)
     dtype = pd.CategoricalDtype(category_index(response), response.has_order)
     return pd.DataFrame(
         {draw: pd.Categorical.from_codes(part, dtype=dtype) for draw, part in enumerate(codes)},

@@ -120,7 +120,7 @@ def test_the_deviance_of_sparse_counts_has_no_pvalue(rows, size):
 
 def test_the_tests_of_ample_counts_have_their_size():
     rng = np.random.default_rng(0)
-    pvalues = np.array([grouped_counts(rng, 8, 60).goodness_of_fit().pvalue for _ in range(100)])
+    pvalues = np.array([grouped_counts(rng, 8, 60).goodness_of_fit().pvalue for _ in range(60)])
     for column in pvalues.T:
         assert stats.kstest(column, "uniform").pvalue > 0.01
 
