@@ -84,9 +84,10 @@ class Marginal:
 
     @property
     def ratio(self) -> Ratio:
-        """The ratio. With two categories all are the same model, and this one is the cheapest."""
-        binary = self.conditional.predictor.n_equations == 1
-        return RATIOS["sequential"] if binary else self.conditional.ratio
+        """The ratio. With two categories all are the same model, so the cheapest serves."""
+        if self.conditional.predictor.n_equations > 1:
+            return self.conditional.ratio
+        return RATIOS["reference" if isinstance(self.cdf, Logistic) else "sequential"]
 
     @property
     def cdf(self) -> Cdf:
