@@ -89,7 +89,7 @@ def main():
         data = workload.data()
         seconds, llf = time_ours(workload, data)
         peer_seconds, peer, peer_llf = min(time_peers(workload, data, arguments.rscript))
-        if abs(llf - peer_llf) > 1e-7 * abs(llf):
+        if abs(llf - peer_llf) > workload.llf_tolerance * abs(llf):
             raise SystemExit(f"{workload.name}: our llf is {llf}, but {peer} has {peer_llf}")
         cells = [
             workload.name,

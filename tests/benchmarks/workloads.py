@@ -97,6 +97,8 @@ class Workload:
     r_peers: dict = field(default_factory=dict)
     python_peers: dict = field(default_factory=dict)
     calls: int = 1
+    # How far the two log-likelihoods may differ, as a share. Approximations need more room.
+    llf_tolerance: float = 1e-7
     prepare: Callable = lambda data: data
 
 

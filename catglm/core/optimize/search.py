@@ -117,6 +117,11 @@ def global_maximum(objective: Objective, settings: Settings, restart: Restart) -
         best = max(filter(None, [best, first_climb(objective, settings)]), key=height)
     if not needs_restarts(objective, best, restart):
         return best
+    return improved(objective, best, settings)
+
+
+def improved(objective: Objective, best: Solution, settings: Settings) -> Solution:
+    """Return the highest maximum that restarts find, which may be `best` itself."""
     # Columns can each have two maxima, so a better point is a new place to look from.
     for _ in range(MOST_ROUNDS):
         rivals = _rivals(objective, best, settings)
