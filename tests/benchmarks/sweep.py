@@ -21,6 +21,8 @@ from catglm import catglm, choice_glm, load, lr_test, plots
 # A tool should cost at most this many times the fit and its predictions.
 BUDGET = 10
 PATIENCE = 20
+# For a continuous response, these answers alone would be as large as the square of the rows.
+BY_ROW_AND_CATEGORY = ("get_prediction", "residuals", "confusion_table")
 clock = time.perf_counter
 
 
@@ -170,16 +172,17 @@ def seconds(function):
 def sweep(shape):
     """Return the time of the fit with its predictions, and each tool's as a multiple of that."""
     data, formula, fit = shape()
-    fits = []
+    fits, continuous = [], data.y.nunique() > len(data) / 2
 
     def fit_and_predict():
         fits.append(result := fit(formula, data))
-        return result.bse, result.predict()
+        return result.bse, result.predict(which="mean" if continuous else "prob")
 
     base = seconds(fit_and_predict)
     times = {
         name: seconds(tool)
         for name, tool in tools(fits[-1], fit(formula.replace(" + x4", "", 1), data)).items()
+        if not (continuous and name in BY_ROW_AND_CATEGORY)
     }
     return base, pd.Series(times, dtype=float).dropna().sort_values(ascending=False) / base
 
