@@ -7,6 +7,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from catglm import datasets, plots
 from catglm.api import catglm, choice_glm
 from catglm.inference.hypotheses.likelihood_ratio import lr_test
+from catglm.integrations.maketables import maketables_columns
 from catglm.kinds import CatGLM, restore
 from catglm.messages import (
     AliasingWarning,
@@ -18,9 +19,12 @@ from catglm.messages import (
     SeparationWarning,
 )
 from catglm.models.tree.partition import Tree
+from catglm.results.pooled import PooledResults, pool
+from catglm.results.publication import publication_table
 from catglm.results.results import CatGLMResults
 from catglm.saving.file import load
 from catglm.selection import compare, penalty_path, search_tree, stepwise
+from catglm.selection.validation import validate
 
 __version__ = "0.1.0"
 
@@ -35,6 +39,7 @@ __all__ = [
     "CrossingWarning",
     "DataWarning",
     "EstimabilityWarning",
+    "PooledResults",
     "SeparationWarning",
     "Tree",
     "catglm",
@@ -43,11 +48,15 @@ __all__ = [
     "datasets",
     "load",
     "lr_test",
+    "maketables_columns",
     "penalty_path",
     "plots",
+    "pool",
+    "publication_table",
     "restore",
     "search_tree",
     "stepwise",
+    "validate",
 ]
 
 

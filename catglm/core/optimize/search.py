@@ -81,7 +81,7 @@ def local_maxima(objective: Objective, first: Solution, settings: Settings) -> l
             continue
         gap = min(abs(height(solution) - height(other)) for other in found)
         distinct = solution.stationary and gap > 10 * tol * objective.unit
-        if distinct or height(solution) > max(map(height, found)) + tol / 10:
+        if distinct or height(solution) > max(map(height, found)) + tol:
             found.append(solution)
         if count >= FEWEST_RESTARTS and len(found) == 1:
             break
