@@ -286,7 +286,7 @@ def tree(fit: Any) -> pd.DataFrame:
 
 
 def random_effects(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
-    """Return each `group`'s `estimate`, `lower` and `upper`, in order within `factor` and `effect`."""
+    """Return each `group`'s `estimate`, `lower` and `upper`, sorted by `factor` and `effect`."""
     if not hasattr(fit, "random_effects"):
         raise ValueError("This fit has no random effects. Add a term such as (1 | group).")
     table = fit.random_effects.rename_axis(["factor", "effect", "group"]).reset_index()

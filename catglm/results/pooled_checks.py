@@ -11,8 +11,6 @@ from catglm.inference.hypotheses.wald import withheld
 from catglm.inference.protocol import Fit
 from catglm.messages import listing
 
-_REMEDY = "Fit the same call to each completed data set."
-
 
 def _numbers(learned: object) -> Iterator[float]:
     """Yield the numbers in what a term has learned, such as a spline's knots."""
@@ -69,12 +67,12 @@ def _require_same_terms(first: Fit, other: Fit, number: int) -> None:
 
 
 def require_match(fits: Sequence[Fit]) -> None:
-    """Refuse fits that lack valid errors, or that are not one model on completions of one sample."""
+    """Refuse fits that lack valid errors, or are not one model on completions of one sample."""
     first = _description(fits[0])
     for number, fit in enumerate(fits, start=1):
         if withheld(fit).any():
             raise ValueError(
-                f"Fit {number} has a penalty that leaves no standard errors, and pooling needs them."
+                f"Fit {number} has a penalty that leaves no standard errors, which pooling needs."
                 " Fit without it, or with penalty='jeffreys'."
             )
         if not fit.estimate.converged:
@@ -91,6 +89,7 @@ def require_match(fits: Sequence[Fit]) -> None:
                     for items in (first[what], own)
                 )
                 raise ValueError(
-                    f"Fits 1 and {number} differ in their {what}: {' against '.join(shown)}. {_REMEDY}"
+                    f"Fits 1 and {number} differ in their {what}: {' against '.join(shown)}."
+                    " Fit the same call to each completed data set."
                 )
         _require_same_terms(fits[0], fit, number)

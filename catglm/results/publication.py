@@ -75,7 +75,7 @@ def _columns(
 
 
 def row_order(keys: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """List each (variable, level) once, in the order first met, with a variable's levels together."""
+    """List each (variable, level) once, as first met, with a variable's levels together."""
     places = {name: place for place, name in enumerate(dict.fromkeys(name for name, _ in keys))}
     return sorted(dict.fromkeys(keys), key=lambda key: places[key[0]])
 

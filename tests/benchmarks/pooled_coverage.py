@@ -1,4 +1,4 @@
-"""Measure the coverage of pooled 95% intervals, and the size of D1. docs/imputation.md has the method.
+"""Measure the coverage of pooled 95% intervals and the size of D1, for docs/imputation.md.
 
 python tests/benchmarks/pooled_coverage.py [--write]
 """

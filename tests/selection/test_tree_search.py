@@ -36,7 +36,7 @@ def test_clustering_and_rearranging_leave_no_group_without_a_split(count, ordere
 
 
 def six_categories():
-    """Draw from ((a, e), ((b, f), (c, d))), where cousins have like covariates and siblings do not."""
+    """Draw from a tree whose cousins have like covariates, and whose siblings do not."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3, 900))
     top, middle, low = rng.logistic(size=x.shape) < x * [[1], [1], [2.5]]
