@@ -45,6 +45,9 @@ class Fit(Protocol):
     def conditional(self) -> Fit:
         """Return a cheap fit to the same sample without random effects, nests or ranks."""
 
+    def approximated_like(self, other: Fit) -> Fit:
+        """Return this fit, with any integral approximated as roughly as the other's."""
+
     def score(self) -> Array:
         """Return the gradient of the log-likelihood at the estimates."""
 

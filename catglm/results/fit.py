@@ -16,7 +16,7 @@ from catglm.data.sample import RemovedSample, Sample
 from catglm.inference.hypotheses.intervals import error_findings
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm
-from catglm.inference.protocol import fit_of
+from catglm.inference.protocol import Fit, fit_of
 from catglm.inference.report import Section
 from catglm.inference.variance.uncertainty import Uncertainty, read_uncertainty
 from catglm.messages import Finding, warn
@@ -114,6 +114,10 @@ class BaseFit(ABC):
 
     def conditional(self) -> Any:
         """See `Fit.conditional`."""
+        return self
+
+    def approximated_like(self, other: Fit) -> Any:
+        """See `Fit.approximated_like`."""
         return self
 
     def score(self) -> Array:
