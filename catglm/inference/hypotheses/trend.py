@@ -118,6 +118,6 @@ def trend_scores(fit: Fit, terms: Collection[ModelTerm]) -> TrendScores:
     information = (own + own.T) / 2 - fitted @ cross.T
     # With thin categories the scores' own spread holds the size, where the information does not.
     efficient = partial(_efficient_scores, fit, trends, fitted)
-    variance, df = fit.options.variance.of_total(fit.sample, efficient, len(fitted.T))
+    variance, df = fit.options.variance.of_total(fit.sample, efficient, len(fitted))
     labels = [ModelTerm(r.term, r.effect, t.node) for t in trends for r in t.regressors]
     return TrendScores(labels, score, information, variance, df)

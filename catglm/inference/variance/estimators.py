@@ -94,8 +94,8 @@ class Variance(ABC):
         variance, count = unit_variance(sample, Total(contributions, size, units))
         if count < 2:
             raise ValueError(
-                "A sandwich needs independent units, and random effects tie all these rows together."
-                " Use cov_type='nonrobust'."
+                "A sandwich needs independent units, and random effects tie all these rows"
+                " together. Use cov_type='nonrobust'."
             )
         few = sample.provenance.weighting == "sampling" or count < sample.totals.n_observations
         return variance, count - 1 if few else np.inf
@@ -150,7 +150,7 @@ class Sandwich(Variance):
 
 
 def _dominance(deviations: Array) -> float:
-    """Return the most that one cluster has of the variance in any direction; inf if one has none."""
+    """Return one cluster's largest share of the variance in any direction; inf if that is 0."""
     if len(deviations) <= deviations.shape[1]:
         return np.inf
     values, vectors = np.linalg.eigh(deviations.T @ deviations)

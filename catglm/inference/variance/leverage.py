@@ -212,7 +212,9 @@ def measure_leverage(fit: Fit, n_clusters: int) -> Leverage:
     for found in fit.sample.map(partial(_pieces, total, least, len(fit.sample.map(len)))):
         for label, root in found:
             pieces[label].append(root)
-    joined = (_large_shares(np.hstack(own), least) for own in pieces.values())
+    joined = (
+        _large_shares(np.hstack(own), least) if own[1:] else own[0] for own in pieces.values()
+    )
     roots = [whitening.T[:, :0], *(root for root in joined if root.size)]
     stacked = np.hstack(roots).T
     shares = (stacked**2).sum(axis=1)

@@ -37,3 +37,32 @@ def test_a_statistic_may_be_a_frame(data):
     fit = catglm("y ~ x", data)
     found = fit.bootstrap(60, statistic=lambda one: one.get_margeff().margeff)
     np.testing.assert_allclose(found.bse, fit.get_margeff().margeff_se.iloc[0], rtol=0.35)
+
+
+def test_resamples_that_lack_a_response_value_are_kept():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    fit = catglm("y ~ x", {"x": x, "y": (x + rng.logistic(size=200)).round(1)}, ratio="cumulative")
+    found = fit.bootstrap(200)
+    assert found.n_failed == 0
+    assert found.bse["x"] == pytest.approx(fit.fit(cov_type="HC0").bse["x"], rel=0.15)
+    # The lowest intercept is at minus infinity whenever its one row is left out.
+    assert 0.2 < found.replicates.iloc[:, 0].isna().mean() < 0.55
+    mean = fit.bootstrap(30, statistic=lambda one: one.predict({"x": [1.0]}, "mean"))
+    error = fit.get_prediction({"x": [1.0]}, which="mean").se
+    assert (mean.n_failed, mean.bse.item()) == (0, pytest.approx(np.ravel(error)[0], rel=0.35))
+
+
+@pytest.mark.parametrize("ratio", ["cumulative", "sequential", "reference"])
+def test_quick_refits_are_the_full_ones_and_fail_alike(data, ratio):
+    rows = data.assign(rare=1.0 * data.index.isin(data.groupby("y", observed=True).head(2).index))
+    fit = catglm("y ~ x + global(rare)", rows[:120], ratio=ratio)
+    quick, full = fit.bootstrap(60), fit.bootstrap(60, statistic=lambda one: one.params)
+    assert quick.n_failed == full.n_failed
+    np.testing.assert_allclose(quick.replicates / fit.bse, full.replicates / fit.bse, atol=0.01)
+
+
+def test_each_drawn_copy_of_a_group_is_a_group(wine):
+    fit = catglm("rating ~ temp + (1 | judge)", wine)
+    sizes = fit.bootstrap(4, statistic=lambda one: [len(one.random_effects), one.nobs])
+    assert (sizes.replicates == [8, 64]).all(axis=None)
