@@ -131,7 +131,9 @@ class DenseInformation(NamedTuple):
 
     def damped(self, amount: float | Array) -> DenseInformation:
         """Add to the diagonal."""
-        return DenseInformation(self.matrix + amount * np.eye(len(self.matrix)))
+        matrix = self.matrix.copy()
+        matrix.flat[:: len(matrix) + 1] += amount
+        return DenseInformation(matrix)
 
     def inverse(self) -> Covariance | None:
         """Invert the matrix, or return None unless it is safely positive definite."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.predictor.columns import Columns, equal, join_rows, stored_width
+from catglm.core.predictor.columns import Columns, MixedColumns, equal, join_rows, stored_width
 from catglm.core.threads import map_blocks
 
 T = TypeVar("T")
@@ -18,13 +18,15 @@ T = TypeVar("T")
 # Enough rows to hide Python's overhead, few enough numbers to stay in the processor's cache.
 _BLOCK_ROWS = 16_384
 _BLOCK_NUMBERS = 2**19
+# Sparse matrices have more overhead to hide, and sums as large as a factor's levels.
+_MIXED_STRETCH = 4
 _PAIR = np.array([[0], [1]])
 _ROW_FIELDS = ("x", "y", "weights", "offset", "attributes", "available")
 
 
-def block_slices(n_rows: int, width: int) -> list[slice]:
+def block_slices(n_rows: int, width: int, stretch: int = 1) -> list[slice]:
     """Cut rows into even blocks, for work that holds `width` numbers a row."""
-    size = min(_BLOCK_ROWS, max(1, _BLOCK_NUMBERS // max(width, 1)))
+    size = stretch * min(_BLOCK_ROWS, max(1, _BLOCK_NUMBERS // max(width, 1)))
     if n_rows <= size:
         return [slice(0, n_rows)]
     count = -(-n_rows // size)
@@ -119,7 +121,8 @@ class Rows:
 
     def blocks(self, width: int) -> list[Rows]:
         """Return views of successive blocks. The last lot is kept, with what it has worked out."""
-        slices = block_slices(len(self), width)
+        stretch = _MIXED_STRETCH if isinstance(self.x, MixedColumns) else 1
+        slices = block_slices(len(self), width, stretch)
         if len(slices) == 1:
             return [self]
         blocks = vars(self).get("_blocks", ())

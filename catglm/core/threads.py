@@ -24,6 +24,10 @@ _MOST_THREADS = 8
 _limit_lock = threading.Lock()
 _local = threading.local()
 
+# Until glibc has freed one large array, it hands every block's temporaries back to the system and
+# faults them in again, which costs a third of a pass. This one is never touched, so is free.
+np.empty(2**21)
+
 
 @cache
 def _blas() -> Any:

@@ -66,8 +66,10 @@ class Cdf(ABC):
 def _both_tails(x: Array, tail: Array, log_tail: Array) -> tuple[Array, Array]:
     """Return log F and log(1 - F) of a symmetric cdf, given F(-|x|)."""
     log_rest = np.log1p(-tail)
-    negative = x < 0
-    return np.where(negative, log_tail, log_rest), np.where(negative, log_rest, log_tail)
+    # The tail is the smaller, so clipping picks a side. np.where would be slow, for it branches.
+    side = np.copysign(np.inf, x)
+    log_cdf, log_sf = (np.minimum(np.maximum(s, log_tail), log_rest) for s in (side, -side))
+    return log_cdf, log_sf
 
 
 class Logistic(Cdf):
@@ -76,7 +78,7 @@ class Logistic(Cdf):
     name = "logistic"
 
     def terms(self, x: Array) -> CdfTerms:
-        below = np.minimum(x, 0.0)
+        below = np.clip(x, -np.inf, 0.0)
         above = below - x
         shared = np.log1p(np.exp(below + above))
         below -= shared

@@ -15,7 +15,14 @@ from catglm.core.distributions.cdfs import NORMAL_LIMIT, Cdf, Normal, Student, S
 from catglm.core.likelihood import Evaluation, Likelihood
 from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.ordering import Ordering
-from catglm.core.optimize.search import Restart, height, with_limits
+from catglm.core.optimize.search import (
+    PILOT_STEPS,
+    PILOT_STRIDE,
+    Restart,
+    height,
+    improved,
+    with_limits,
+)
 from catglm.core.optimize.separation import separating_directions
 from catglm.core.optimize.solver import Settings, Solution, maximize
 from catglm.core.optimize.starts import random_starts, stereotype_starts, without_outliers
@@ -179,8 +186,8 @@ class RowObjective(Objective):
             return self._search_tails(settings, restart)
         return super().search(settings, restart)
 
-    def _search_tails(self, settings: Settings, restart: Restart) -> Solution:
-        """Walk from the normal limit to heavier tails, then free the df at the best stop."""
+    def _walk_tails(self, settings: Settings, restart: Restart) -> tuple[Solution, Array | None]:
+        """Walk from the normal limit to heavier tails. Return that limit, and any better stop."""
         normal = self.with_shape_fixed(Normal()).search(settings, restart)
         latest = start = normal.point.params
         df = NEARLY_NORMAL_DF
@@ -197,6 +204,36 @@ class RowObjective(Objective):
                 start, df, value = latest, heavier, point.value
             elif self.large:
                 break
-        if value <= height(normal) + 1e-8:
-            return with_limits(normal, np.array([NORMAL_LIMIT]))
-        return maximize(self, np.append(start, math.log(df)), settings)
+        return normal, np.append(start, math.log(df)) if value > height(normal) + 1e-8 else None
+
+    def _tails_from_pilot(self, settings: Settings) -> Solution | None:
+        """Climb from a sample's fit, if the sample shows clearly that the tails are heavy."""
+        pilot = self.pilot(self.n_rows // PILOT_STRIDE) if self.large else None
+        if pilot is None:
+            return None
+        loose = replace(settings, tol=1.0, maxiter=PILOT_STEPS)
+        if (start := pilot._walk_tails(loose, "never")[1]) is None:
+            return None
+        rough = maximize(pilot, start, loose)
+        if not rough.stationary or rough.point.params[-1] > math.log(STUDENT_GRID[0]):
+            return None
+        best = maximize(self, rough.point.params, settings, rough.point.information)
+        inside = best.stationary and best.point.params[-1] < math.log(NEARLY_NORMAL_DF)
+        return best if inside else None
+
+    def _search_tails(self, settings: Settings, restart: Restart) -> Solution:
+        """Estimate the df with the rest, from the best of a few fixed df."""
+        if (best := self._tails_from_pilot(settings)) is None:
+            normal, start = self._walk_tails(settings, restart)
+            if start is None:
+                return with_limits(normal, np.array([NORMAL_LIMIT]))
+            best = maximize(self, start, settings)
+        if not self.large or restart == "never":
+            return best
+        # A large walk makes no restarts, so look for other maxima at the df that it found.
+        params = best.point.params
+        fixed = self.with_shape_fixed(self.likelihood.cdf_at(params))
+        first = best._replace(point=best.point._replace(params=params[:-1]))
+        if (other := improved(fixed, first, settings)) is first:
+            return best
+        return maximize(self, np.append(other.point.params, params[-1]), settings)

@@ -15,8 +15,8 @@ from catglm.core.rows import Rows, RowSource
 # About this many rows are kept from the far end of each column, and of each category.
 PER_TAIL = 50
 TYPICAL_ROWS = 1500
-# Distances from a column's median are binned by powers of two, within this many of its spread.
-OCTAVES = 24
+# Distances from a column's median are binned by their binary exponent, of which a float has these.
+OCTAVES, MANTISSA_BITS = 2048, 52
 # Up to this many columns, rows that are far out only in a difference of columns are found too.
 MOST_MIXED = 30
 # Rows are outliers if this few of a column's moving rows hold this much of its sum of squares.
@@ -35,31 +35,31 @@ class _Ruler(NamedTuple):
 
     mixing: Array | None
     center: Array
-    spread: Array
 
     @classmethod
     def of(cls, rows: Rows) -> _Ruler:
         x, mixing = _columns(rows), None
         if 2 <= len(x) <= MOST_MIXED:
             size = x.std(axis=1) + (np.ptp(x, axis=1) == 0)
-            precision = np.linalg.pinv(np.cov(x / size[:, None]), hermitian=True) / size
-            mixing = np.concatenate([np.eye(len(x)), precision])
-            x = mixing @ x
-        center = np.median(x, axis=1, keepdims=True)
-        spread = np.abs(x - center).mean(axis=1, keepdims=True)
-        return cls(mixing, center, spread + (spread == 0))
+            mixing = np.linalg.pinv(np.cov(x / size[:, None]), hermitian=True) / size
+            x = np.concatenate([x, mixing @ x])
+        return cls(mixing, np.median(x, axis=1, keepdims=True))
 
     def octaves(self, rows: Rows) -> Array:
         """Bin each distance from a center, numbering the bins across columns."""
-        x = _columns(rows) if self.mixing is None else self.mixing @ _columns(rows)
-        bins = np.frexp(np.abs(x - self.center) / self.spread + 2.0**-OCTAVES)[1]
-        np.minimum(bins, OCTAVES, out=bins)
-        bins += (OCTAVES + (2 * OCTAVES + 1) * np.arange(len(x), dtype=bins.dtype))[:, None]
+        x, distances = _columns(rows), np.empty((len(self.center), len(rows)))
+        distances[: len(x)] = x
+        if self.mixing is not None:
+            np.matmul(self.mixing, x, out=distances[len(x) :])
+        distances -= self.center
+        bins = np.abs(distances, out=distances).view(np.int64)
+        bins >>= MANTISSA_BITS
+        bins += OCTAVES * np.arange(len(bins))[:, None]
         return bins
 
 
 def _census(ruler: _Ruler, rows: Rows) -> tuple[Array, Array]:
-    size = len(ruler.center) * (2 * OCTAVES + 1)
+    size = len(ruler.center) * OCTAVES
     return (
         np.bincount(ruler.octaves(rows).ravel(), minlength=size),
         np.bincount(rows.y, minlength=rows.n_equations + 1),
@@ -85,13 +85,13 @@ def telling_sample(source: RowSource, n_typical: int) -> Rows:
     """
     ruler = _Ruler.of(source.thinned(TYPICAL_ROWS))
     width = len(ruler.center)
-    bins, categories = source.total(partial(_census, ruler), 2 * width)
-    as_far_out = bins.reshape(width, 2 * OCTAVES + 1)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel()
+    bins, categories = source.total(partial(_census, ruler), 4 * width)
+    as_far_out = bins.reshape(width, OCTAVES)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel()
     by_bin = PER_TAIL / np.maximum(as_far_out, 1)
     by_category = min(PER_TAIL, n_typical / len(categories)) / np.maximum(categories, 1)
     by_category = np.maximum(by_category, n_typical / len(source))
     draw = partial(_draw, ruler, by_bin, by_category)
-    return source.total(draw, 2 * width, lambda a, b: Rows.concatenate([a, b]))
+    return source.total(draw, 4 * width, lambda a, b: Rows.concatenate([a, b]))
 
 
 def distances(rows: Rows) -> Array:

@@ -6,6 +6,7 @@ Both kinds take the same operators, so most code need not know which it has: ``b
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +20,9 @@ from catglm.core import Array
 
 Matrix = Array | sparse.sparray
 
-_PRODUCTS_AT_ONCE, _FEWEST_ROWS = 2**20, 64
+# BLAS is slow on the Gram matrix of this few columns, so several are best taken together.
+_MOST_PAIRED = 40
+_PRODUCTS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +89,26 @@ class MixedColumns:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return self._interleaved(self.dense, densified(self.coded(self.entries)))
 
+    def others_times(self, values: Array) -> Array:
+        """Return ``x @ values`` for the columns that are not dense."""
+        return self.coded(self.entries @ values)
+
     def __matmul__(self, values: Array) -> Array:
-        return self._interleaved(self.dense @ values, self.coded(self.entries @ values))
+        return self._interleaved(self.dense @ values, self.others_times(values))
 
     def __rmatmul__(self, coefficients: Array) -> Array:
         others = coefficients[..., self.positions[1]].T
         by_cell = others if self.contrast is None else self.contrast.T @ others
         return coefficients[..., self.positions[0]] @ self.dense + (self.entries.T @ by_cell).T
 
-    def __mul__(self, weights: Array | float) -> MixedColumns:
+    def weighted_entries(self, weights: Array | float) -> sparse.csc_array:
+        """Return the entries, each multiplied by its row's weight."""
         old = self.entries
         factors = np.repeat(np.broadcast_to(weights, old.shape[1]), np.diff(old.indptr))
-        entries = sparse.csc_array((old.data * factors, old.indices, old.indptr), shape=old.shape)
-        return replace(self, dense=self.dense * weights, entries=entries)
+        return sparse.csc_array((old.data * factors, old.indices, old.indptr), shape=old.shape)
+
+    def __mul__(self, weights: Array | float) -> MixedColumns:
+        return replace(self, dense=self.dense * weights, entries=self.weighted_entries(weights))
 
     __rmul__ = __mul__
 
@@ -213,12 +223,29 @@ def products(x: Columns, values: Array) -> Columns:
 
 def placed(pieces: Sequence[tuple[Matrix, Array, Array]], shape: tuple[int, int]) -> Matrix:
     """Sum matrices into a sparse one. Each comes with the rows and the columns that it goes to."""
-    found = [(sparse.coo_array(piece), rows, columns) for piece, rows, columns in pieces]
+    found = [(triplets(piece), rows, columns) for piece, rows, columns in pieces]
     data, row, column = (
         np.concatenate(part)
-        for part in zip(*((m.data, rows[m.row], columns[m.col]) for m, rows, columns in found))
+        for part in zip(*((d, rows[i], columns[j]) for (d, i, j), rows, columns in found))
     )
-    return sparse.csr_array((data, (row, column)), shape=shape)
+    return sparse.coo_array((data, (row, column)), shape=shape)
+
+
+def triplets(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """List a matrix's entries: their values, rows and columns."""
+    if isinstance(matrix, np.ndarray):
+        row, column = np.indices(matrix.shape, np.int32).reshape(2, -1)
+        return matrix.ravel(), row, column
+    entries = matrix.tocoo()
+    return entries.data, entries.row, entries.col
+
+
+def _joined(first: MixedColumns, second: MixedColumns, *dense: Array) -> Matrix:
+    """Complete a product of mixed columns, given the three corners that have dense columns."""
+    both = second.coded(first.coded(first.entries.tocsr() @ second.entries.T).T).T
+    places = itertools.product(first.positions, second.positions)
+    pieces = [(piece, *place) for piece, place in zip([*dense, both], places)]
+    return placed(pieces, (len(first), len(second)))
 
 
 def cross(first: Columns, second: Columns) -> Matrix:
@@ -227,32 +254,32 @@ def cross(first: Columns, second: Columns) -> Matrix:
         return first @ second.T
     if not isinstance(first, MixedColumns):
         return (second @ first.T).T
-    both = second.coded(first.coded(first.entries.tocsr() @ second.entries.T).T).T
-    pieces = [
-        (first @ second.dense.T, np.arange(len(first)), second.positions[0]),
-        (second.coded(second.entries @ first.dense.T).T, first.positions[0], second.positions[1]),
-        (both, first.positions[1], second.positions[1]),
-    ]
-    return placed(pieces, (len(first), len(second)))
+    above, below = second.others_times(first.dense.T).T, first.others_times(second.dense.T)
+    return _joined(first, second, first.dense @ second.dense.T, above, below)
 
 
 def gram(x: Columns, weights: Array) -> Matrix:
     """Return ``(x * weights) @ x.T``."""
-    if isinstance(x, MixedColumns) or not weights.min(initial=0.0) >= 0:
+    if isinstance(x, MixedColumns):
+        weighted = replace(x, entries=x.weighted_entries(weights))
+        below = weighted.others_times(x.dense.T)
+        return _joined(x, weighted, gram(x.dense, weights), below.T, below)
+    sign = 1.0 if weights.min(initial=0.0) >= 0 else -1.0
+    if sign < 0 and not weights.max() <= 0:
         return cross(x, x * weights)
-    rooted = x * np.sqrt(weights)
-    return rooted @ rooted.T  # BLAS computes one triangle of a matrix times its own transpose.
+    rooted = x * np.sqrt(np.abs(weights))
+    return sign * (rooted @ rooted.T)  # BLAS computes only a triangle of such a product.
 
 
 def grams(x: Array, weights: Array) -> Array:
-    """Return a Gram matrix for each row of weights (s, n), as (p, s, p).
-
-    Pairing each column with the next p // 2, round a circle, forms each product just once.
-    """
+    """Return a Gram matrix for each row of weights (s, n), as (p, s, p)."""
     p, n = x.shape
+    if p > _MOST_PAIRED:
+        return np.stack([gram(x[:, w != 0], w[w != 0]) for w in weights], axis=1)
+    # Pairing each column with the next p // 2, round a circle, forms each product just once.
     shifted = sliding_window_view(np.concatenate([x, x[: p // 2]]), p, axis=0).swapaxes(1, 2)
     sums = np.zeros((len(shifted) * p, len(weights)))
-    step = max(_PRODUCTS_AT_ONCE // len(sums), _FEWEST_ROWS)
+    step = _PRODUCTS_AT_ONCE // len(sums)
     for start in range(0, n, step):
         rows = slice(start, start + step)
         pairs = np.multiply(shifted[..., rows], x[:, rows], order="C")

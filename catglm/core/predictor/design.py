@@ -21,6 +21,7 @@ from catglm.core.predictor.columns import (
     placed,
     products,
     stack,
+    triplets,
 )
 
 # With more equations than this, summing pairs by equation is faster through a sparse matrix.
@@ -127,23 +128,21 @@ class InformationParts(NamedTuple):
         """Join pieces of which some are sparse."""
         size, m = self.diagonal.shape
         q, total = size // max(m, 1) or 1, size + self.corner.shape[0]
-        diagonal, border, corner = map(sparse.coo_array, (self.diagonal, self.border, self.corner))
         # Each entry off the diagonal is listed once and those on it are halved, before mirroring.
-        entries = [
-            (diagonal.data / 2, diagonal.row, diagonal.col * q + diagonal.row % q),
-            (border.data, border.row, size + border.col),
-        ]
-        share = (np.sign(corner.col - corner.row) + 1) / 2
-        entries.append((corner.data * share, size + corner.row, size + corner.col))
+        data, row, column = triplets(self.diagonal)
+        entries = [(data / 2, row, column * q + row % q)]
+        data, row, column = triplets(self.border)
+        entries.append((data, row, size + column))
+        data, row, column = triplets(self.corner)
+        entries.append((data * (np.sign(column - row) + 1) / 2, size + row, size + column))
         if self.band is not None:
-            band = sparse.coo_array(self.band)
-            inside = band.row % q < q - 1
-            entries.append((band.data * inside, band.row, band.col * q + (band.row + 1) % q))
+            data, row, column = triplets(self.band)
+            entries.append((data * (row % q < q - 1), row, column * q + (row + 1) % q))
         if self.outer is not None:
-            outer = sparse.coo_array(self.outer)
-            entries.append((outer.data * (outer.row % q < outer.col % q), outer.row, outer.col))
+            data, row, column = triplets(self.outer)
+            entries.append((data * (row % q < column % q), row, column))
         data, row, column = map(np.concatenate, zip(*entries))
-        used = data != 0
+        used = np.flatnonzero(data)
         half = sparse.csr_array((data[used], (row[used], column[used])), shape=(total, total))
         return half + half.T
 

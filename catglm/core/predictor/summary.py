@@ -12,9 +12,10 @@ from catglm.core import Array
 from catglm.core.information import DenseInformation
 from catglm.core.predictor.basis import Basis, Transform
 from catglm.core.predictor.columns import (
+    Matrix,
     MixedColumns,
-    cross,
     dense_part,
+    gram,
     magnitudes,
     stack,
 )
@@ -218,13 +219,14 @@ class ColumnSummary:
         whiten, center = _whitener(triangle), np.append(0.0, self.center[dense])
         factors = 1 / self.sizes[positions[~is_dense[1:]]]
 
-        def gram(rows: Rows) -> sparse.csr_array:
+        def squares(rows: Rows) -> Matrix:
             x = stack([np.ones((1, len(rows))), rows.x[positions]])
             assert isinstance(x, MixedColumns)
             x = x.rescaled(whiten @ (x.dense - center[:, None]), factors)
-            return cross(x, x)
+            return gram(x, np.ones(len(rows)))
 
-        total = SparseInformation(self.source.total(gram, min(len(dense), _WIDEST)))
+        width = min(len(dense), _WIDEST)
+        total = SparseInformation(sparse.csr_array(self.source.total(squares, width)))
         relations = total.null_space(_GRAM_TOLERANCE).toarray().T
         # Undo the whitening, which mixes columns, but leave each of unit size.
         sizes = np.append(1.0, self.sizes[positions])
