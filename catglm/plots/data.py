@@ -261,11 +261,12 @@ def tree(fit: Any) -> pd.DataFrame:
         raise ValueError("This fit has no tree. Pass tree= to catglm().")
     inner, leaves = fit_of(fit), fit.tree.leaves
     counts = inner.sample.totals.counts[[inner.specification.positions[leaf] for leaf in leaves]]
-    sizes, rows = dict(zip(leaves, counts)), []
+    sizes = dict(zip(leaves, counts))
+    rows: list[dict[str, object]] = []
 
     def place(vertex: Tree | str, depth: int, parent: int) -> float:
-        row, own = {"label": vertex, "model": None, "depth": depth, "parent": parent}, len(rows)
-        rows.append(row)
+        rows.append({"label": vertex, "model": None, "depth": depth, "parent": parent})
+        row, own = rows[-1], len(rows) - 1
         if isinstance(vertex, str):
             row |= {"size": sizes[vertex], "position": leaves.index(vertex)}
             return leaves.index(vertex)

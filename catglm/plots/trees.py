@@ -81,7 +81,7 @@ def tree(fit: CatGLMResults, *, ax: Axes | None = None) -> Axes:
             layout_engine="none", size_inches=np.array([width, height]) / _POINTS_PER_INCH
         )
         ax.set_position((0, 0, 1, 1))
-    shrink = min(1.0, *(ax.get_window_extent().size * to_points / (width, height)))
+    shrink = min(1.0, *(np.array(ax.get_window_extent().size) * to_points / (width, height)))
     for vertex, (box, parent) in enumerate(zip(boxes, parents)):
         box.set(position=(x[vertex], y[vertex]), fontsize=_FONT_SIZE * shrink)
         if inner[vertex]:

@@ -117,7 +117,8 @@ def publication_table(
         `to_csv` keep the labels as text.
     """
     check_count("digits", digits, 0)
-    columns, keys = {}, []
+    columns: dict[tuple[str, ...], dict[tuple[str, str], str]] = {}
+    keys: list[tuple[bool, str, str]] = []
     named = named_fits(fits)
     for name, fit in named.items():
         ratios = has_ratios(fit) if exponentiate is None else exponentiate

@@ -11,6 +11,7 @@ from catglm.formula.factors import Factor
 from catglm.inference.effects.outcomes import written
 
 _SPLINE = re.compile(r"(bs|cr|cc|te)\(")
+_CONDITION = re.compile(r"(?:(?<=where )|(?<= and ))(.+?) = (.+?)(?= and |$)")
 _TIMES = " \N{MULTIPLICATION SIGN} "
 
 
@@ -33,19 +34,19 @@ class Wording:
 
     def value(self, text: str) -> str:
         """Name a value that has been written out, and round it if it is a long decimal."""
-        if re.fullmatch(r"-?\d+\.\d{3,}", text) and text not in self.labels:
-            return f"{float(text):.4g}"
-        return str({written(name): label for name, label in self.labels.items()}.get(text, text))
+        own = {written(name): label for name, label in self.labels.items()}
+        if text not in own and (number := re.fullmatch(r"\(?(-?\d+\.\d{3,})\)?", text)):
+            return f"{float(number[1]):.4g}"
+        return str(own.get(text, text))
+
+    def _condition(self, match: re.Match[str]) -> str:
+        code, value = match.groups()
+        name = self._factor(code) if code in self.factors else code
+        return f"{'the spline of ' * bool(_SPLINE.match(code))}{name} = {self.value(value)}"
 
     def remark(self, text: str) -> str:
         """Put the labels into a remark such as ", where np.sqrt(week) = 0 and arm = placebo"."""
-        return re.sub(
-            r"(?:(?<=where )|(?<= and ))(.+?) = (.+?)(?= and |$)",
-            lambda m: (
-                f"{self._factor(m[1]) if m[1] in self.factors else m[1]} = {self.value(m[2])}"
-            ),
-            text,
-        )
+        return _CONDITION.sub(self._condition, text.replace(", for a unit of this contrast", ""))
 
     def _factor(self, code: str) -> str:
         factor = self.factors[code]

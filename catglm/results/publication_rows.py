@@ -95,7 +95,7 @@ class _Describer:
         own = self.meanings[parameter.node]
         if parameter.category is None and self._is_attribute(parameter):
             return "every alternative"
-        sides = own._sides(parameter.category)[:: int(own.likelihood.predictor.sign)]
+        sides = own.sides(parameter.category)[:: int(own.likelihood.predictor.sign)]
         return self._comparison(parameter, " vs ".join(sides))
 
     def _slope(self, parameter: Parameter, comparison: str, remark: str = "") -> _Label:

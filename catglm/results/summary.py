@@ -64,7 +64,7 @@ def parameter_blocks(
         if effect == "intercept" and len(at) > MOST_INTERCEPTS:
             heading, part = f"{heading} (the first and last 3 {rest})", part.iloc[np.r_[:3, -3:0]]
         elif len(at) > _MOST_ROWS:
-            terms = np.array([":".join(parameters[position].term) for position in at])
+            terms = np.array([":".join(parameters[position].term) for position in at.tolist()])
             nonzero = part["estimate"].to_numpy() != 0
             if not nonzero.all():
                 part, terms = part[nonzero], terms[nonzero]

@@ -32,8 +32,8 @@ def somers_d(predictions: Array, codes: Array, weights: Array) -> float:
         group = keys // len(ranks)
         group_low = np.bincount(group, low)
         below = np.cumsum(low) - low - (np.cumsum(group_low) - group_low)[group]
-        surplus += high @ (2 * below + low - group_low[group])
-        pairs += high @ group_low[group]
+        surplus += float(high @ (2 * below + low - group_low[group]))
+        pairs += float(high @ group_low[group])
     return surplus / pairs if pairs else np.nan
 
 

@@ -115,7 +115,9 @@ class Evidence:
         rows = fit.specification.observe(new, offset)
         evidence = cls.of(fit, rows)
         known = fit.specification.estimable(evidence.table)
-        return replace(evidence, known=None if known is None else np.atleast_2d(known).all(0)), rows
+        return replace(
+            evidence, known=None if known is None else np.asarray(np.atleast_2d(known).all(0))
+        ), rows
 
     def warn_of_gaps(self, values: Array) -> Array:
         """Return a value for each input row, after saying why any are NaN."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 
 from catglm import limits
 from catglm.core import Array
@@ -108,7 +108,7 @@ def _repeats(fit: Fit, rows: Observations) -> bool:
 def _saturated_tests(fit: Fit) -> dict[str, tuple[float, float, float]]:
     """Return each statistic, its df, and its p-value if the chi-squared distribution holds."""
     deviance, pearson, patterns = saturated_comparison(fit)
-    df, bias, extra = sum(patterns.map(_departures))
+    df, bias, extra = np.sum(list(patterns.map(_departures)), axis=0)
     df = int(df) - len(fit.estimate.params)
     tests = {
         "deviance": (deviance, bias**2 <= _MEAN_TOLERANCE**2 * 2 * df),
@@ -135,7 +135,8 @@ def _gradient(evidence: Evidence, rows: Array, weights: Array, bands: Array) -> 
 
     def on_block(at: slice) -> Array:
         expansion = specification.expand(params, evidence.table.take(rows[at]))
-        return band_sums(expansion.total(weights[rows[at]], len(params)), bands).toarray()[:, 1:]
+        totals = band_sums(expansion.total(weights[rows[at]], len(params)), bands)
+        return sparse.csr_array(totals).toarray()[:, 1:]
 
     return np.asarray(sum(each_block(on_block, specification, len(rows))))
 
