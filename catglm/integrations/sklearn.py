@@ -16,11 +16,19 @@ from catglm.core.penalties.shrinkage import FORMS
 from catglm.core.predictor.columns import Columns
 from catglm.core.rows import Rows
 from catglm.data.columns import match_labels
+from catglm.formula.new_data import with_unseen
 from catglm.inference.protocol import fit_of
 from catglm.integrations.sklearn_coefficients import equations, symmetric
 from catglm.integrations.sklearn_labels import Labels, read_labels
 from catglm.kinds import CatGLM
-from catglm.messages import AliasingWarning, CrossingWarning, as_list, import_extra, warn
+from catglm.messages import (
+    AliasingWarning,
+    CrossingWarning,
+    as_list,
+    check_choice,
+    import_extra,
+    warn,
+)
 from catglm.models.single.specification import SingleSpecification
 
 import_extra("sklearn", "sklearn")
@@ -65,6 +73,8 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         The names or positions of columns that the penalty spares.
     class_weight : dict or "balanced", optional
         As for `LogisticRegression`.
+    unseen : {"error", "average"}
+        What a level that the fit never saw gives: an error, or the mean of the levels' effects.
     max_iter : int
     random_state : int
         The seed of the folds.
@@ -103,6 +113,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         folds: int = 5,
         alpha_rule: str = "min",
         class_weight: Any = None,
+        unseen: str = "error",
         max_iter: int = 200,
         random_state: Any = 0,
     ) -> None:
@@ -120,6 +131,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         self.folds = folds
         self.alpha_rule = alpha_rule
         self.class_weight = class_weight
+        self.unseen = unseen
         self.max_iter = max_iter
         self.random_state = random_state
 
@@ -132,6 +144,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` is taken as frequency weights."""
+        check_choice("unseen", self.unseen, ("error", "average"))
         X = self._checked(X, reset=True)
         values = check_array(
             column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y"
@@ -258,7 +271,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         new = specification.read(specification.open(X))
         if len(new.table) < len(X):
             raise ValueError("X has missing values (NaN). Impute them, or drop those rows.")
-        return specification.rows(new.table).x
+        return specification.rows(with_unseen(new, specification.encoder, self.unseen).table).x
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the log probability of each of `classes_`."""

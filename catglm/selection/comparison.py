@@ -6,6 +6,7 @@ import copy
 import itertools
 import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -191,9 +192,11 @@ def compare(
         }
         if fit is None:
             continue
-        record |= {"llf": fit.estimate.loglike, "n_params": fit.effective_df}
+        # Likelihoods are comparable only if their integrals are approximated alike.
+        alike = reduce(lambda own, other: own.approximated_like(other), fits, fit)
+        record |= {"llf": alike.estimate.loglike, "n_params": fit.effective_df}
         if criterion != "cv" or has_criteria(fit):
-            record |= {"aic": fit.results().aic, "bic": fit.results().bic}
+            record |= {"aic": alike.results().aic, "bic": alike.results().bic}
         if division and fit.estimate.converged:
             record["cv"] = _cross_validate(fit, division)
             record["status"] = (

@@ -27,7 +27,6 @@ from catglm.messages import as_list, check_count, listing, warn
 from catglm.models.single.model import SingleModel
 from catglm.models.single.penalized import (
     N_ALPHAS,
-    PATH_TOLERANCE,
     Scores,
     Walk,
     cross_validate,
@@ -197,7 +196,7 @@ def _read(formula: str, scope: Any, keywords: dict[str, Any]) -> tuple[Model, Fi
     options = FitOptions.read(for_fit, model.sample.provenance)
     if not isinstance(options.penalty, Shrinkage):
         raise ValueError(f"A path needs one of the penalties {listing(FORMS)}.")
-    if isinstance(model, TreeModel) and any(model.specification.node_options.values()):
+    if isinstance(model, TreeModel) and any(model.declared.node_options.values()):
         raise ValueError(
             "Along a path, every node has the call's penalty and solver options. Remove those from"
             " nodes=, or call catglm(), which cross-validates each node's own alpha."
@@ -262,7 +261,7 @@ def penalty_path(
         for walk in walks.values():
             walk.require_maximum()
     steps = [
-        [walk.solve(alpha, PATH_TOLERANCE) for walk in walks.values()]
+        [walk.solve(alpha) for walk in walks.values()]
         for alpha in progress_bar(alphas, "path", progress, "alphas")
     ]
     scores = _scores(model, fit_options, alphas, progress) if validated else None

@@ -125,6 +125,11 @@ def test_text_and_categorical_columns(data):
     np.testing.assert_array_equal(again.predict_proba(x[::-1]), model.predict_proba(x)[::-1])
     with pytest.raises(ValueError, match="'new'"):
         model.predict(x.assign(g="new"))
+    eta = [model.predict_log_proba(x[:1].assign(g=g))[0, :2] @ [1, -1] for g in "abc"]
+    average = model.set_params(unseen="average").predict_log_proba(x[:1].assign(g="new"))
+    assert average[0, 0] - average[0, 1] == pytest.approx(
+        np.average(eta, weights=x.g.value_counts().sort_index())
+    )
     with pytest.raises(ValueError, match="missing values"):
         model.predict(x.assign(x=x.x.where(x.x > 0)))
 

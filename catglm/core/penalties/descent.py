@@ -21,6 +21,7 @@ from catglm.messages import FitError
 MOST_FACTORED = 2_500
 # A step with a diagonal curvature is cheap and gains little, so it counts as this much of one.
 _DIAGONAL_STEP = 0.05
+_DIAGONAL_LIFE = 12
 # Evaluations that an alpha needs even with a fresh curvature. Any more go towards buying one.
 _NEEDED_EVALUATIONS = 2
 _LEAST_ROOM = 40
@@ -29,7 +30,7 @@ _DEEPEST_CUT = 0.6
 _LEAST_STAGE = 1e-6
 _ROUGH = 1e-4
 # A tolerance is allowed once more for each batch of this many coordinates.
-_BATCH = 100
+_BATCH, _MOST_BATCHES = 100, 10
 _EXACT = 1e-20
 _BARRED = 1e100
 _SUFFICIENT_GAIN = 1e-4
@@ -68,6 +69,7 @@ class Descent:
         self.loss, self.norm, self.maxiter = loss, norm, maxiter
         self._secants, self._credit, self._room = Secants(), 0.0, 0
         self._metric: Metric | None = None
+        self._age = 0
         self._trail: deque[tuple[float, Array]] = deque(maxlen=2)
         self._smooth, self._entry = norm.kink == 0, np.zeros(len(start))
         free = (norm.kink == 0) & (norm.ridge == 0)
@@ -154,9 +156,8 @@ class Descent:
             index = working[face.index]
             step = self._step(index, face)
             decrement = -float(face.slope @ step)
-            if (
-                converged := decrement <= tol * objective * (1 + len(index) / _BATCH)
-            ) or spent >= self.maxiter:
+            allowed = tol * objective * min(1 + len(index) / _BATCH, _MOST_BATCHES)
+            if (converged := decrement <= allowed) or spent >= self.maxiter:
                 break
             iterations += 1
             spent += _DIAGONAL_STEP if isinstance(self._metric, Diagonal) else 1
@@ -202,9 +203,10 @@ class Descent:
                 self._restart()
             self._credit, self._room = 0.0, _outgrown(size)
             return Factored(self.loss.curvature(theta), len(theta), self._likely)
-        if self._metric is not None and size <= self._room:
+        stale = isinstance(self._metric, Diagonal) and self._age >= _DIAGONAL_LIFE
+        if self._metric is not None and size <= self._room and not stale:
             return self._metric
-        self._room = _outgrown(size)
+        self._room, self._age = _outgrown(size), 0
         if fits and (rough := self.loss.rough_curvature(theta)) is not None:
             return Factored(rough, len(theta), self._likely)
         return Diagonal(self.loss.curvature(theta), len(theta))
@@ -225,7 +227,7 @@ class Descent:
         for _ in range(_HALVINGS):
             moved, theta = face.moved(step), self.point.theta.copy()
             theta[index] = moved
-            trial = self.loss.evaluate(theta)
+            trial, self._age = self.loss.evaluate(theta), self._age + 1
             value = trial.value + face.norm.value(moved)
             promise = min(face.slope @ (moved - face.theta), 0.0)
             if value <= objective * (1 + _ROUNDING) + _SUFFICIENT_GAIN * promise:

@@ -35,7 +35,7 @@ class Point(NamedTuple):
 
 
 class Price(NamedTuple):
-    """The cost, in evaluations, of factoring a curvature, and of following the face for an alpha."""
+    """The cost in evaluations of factoring a curvature, and of updating that for an alpha."""
 
     factor: float
     upkeep: float

@@ -15,6 +15,9 @@ from catglm.core.penalties.norms import Face
 # Collinear columns leave the curvature singular, so this share of its diagonal is added.
 _DAMPING = 1e-9
 _LEAST_CURVATURE = 1e-12
+# A column whose rows lie far in a tail is nearly flat, but not for long. So its diagonal is raised
+# to this share of the usual.
+_LEAST_SHARE = 0.02
 # A factor is made afresh once this many of its coordinates are at 0, or the ridge has changed so.
 _MOST_HELD = 32
 _RIDGE_DRIFT = 1.3
@@ -55,7 +58,8 @@ class Diagonal:
     """The diagonal of the loss's curvature, for faces too large to factor."""
 
     def __init__(self, curvature: Curvature, size: int) -> None:
-        self._whole = np.maximum(curvature.diagonal(np.arange(size)), _LEAST_CURVATURE)
+        whole = curvature.diagonal(np.arange(size))
+        self._whole = np.maximum(whole, max(_LEAST_SHARE * np.median(whole), _LEAST_CURVATURE))
 
     def focus(self, index: Array, face: Face) -> None:
         self._face = face

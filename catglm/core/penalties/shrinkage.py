@@ -56,7 +56,7 @@ class Shrinkage:
     unpenalized: tuple[str, ...] = ()
     cv: int = 5
     alpha_rule: str = "min"
-    seed: Any = 0
+    seed: int = 0
 
     has_errors: ClassVar[bool] = False
 
@@ -78,6 +78,7 @@ class Shrinkage:
         check_choice("standardize", self.standardize, (True, False))
         check_choice("alpha_rule", self.alpha_rule, ("min", "1se"))
         check_count("cv", self.cv, 2)
+        check_count("seed", self.seed, 0)
 
     def __str__(self) -> str:
         words = [self.form.title, f"alpha {self.alpha:.4g}" if self.alpha else ""]

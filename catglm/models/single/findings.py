@@ -50,7 +50,8 @@ def _separation(fit: Any, own_remedy: str | None) -> str:
     return (
         f"Separation by {terms}: the likelihood has no single maximum, so no finite estimate exists"
         f" for {_joined(p.name for p in lost)}. Their values are arbitrary and their standard"
-        f" errors are NaN; llf is {height}, and any other estimates are valid. {own_remedy or remedy}"
+        f" errors are NaN; llf is {height}, and any other estimates are valid."
+        f" {own_remedy or remedy}"
     )
 
 
@@ -72,7 +73,7 @@ def _shrunken(fit: Any) -> str:
     )
     if fit.likelihood.concave:
         return text
-    return f"{text} If there are several optima, this is the one on the path from large alphas."
+    return f"{text} If there are several optima, this is the one reached from slopes of 0."
 
 
 def findings(fit: Any, separation_remedy: str | None = None) -> Iterator[Finding]:

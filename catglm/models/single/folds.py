@@ -70,7 +70,8 @@ class Folds:
         if len(held_out) < 2:
             raise FitError(
                 "Cross-validation needs two or more folds that leave every category some rows to"
-                " fit. There are too few clusters or rows for that."
+                " fit. There are too few rows or clusters for that, or crossed random effects tie"
+                " all the rows together. Rank models by AIC or BIC, or give a penalty its alpha."
             )
         return cls(held_out)
 

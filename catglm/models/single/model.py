@@ -16,7 +16,7 @@ from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.search import Restart
 from catglm.core.optimize.verdict import estimate
 from catglm.core.penalties.shrinkage import Shrinkage
-from catglm.core.predictor.basis import ColumnSummary
+from catglm.core.predictor.summary import ColumnSummary
 from catglm.core.rows import RowSource
 from catglm.core.threads import thread_pool
 from catglm.data.response import Response
@@ -164,7 +164,8 @@ class SingleModel(Model):
         """How the encoded columns lie to one another."""
         if self._pending:
             return self._checked.geometry
-        return ColumnSummary.of(self.source, len(self.specification.columns))
+        predictor = self.specification.likelihood.predictor
+        return ColumnSummary.of(self.source, predictor.n_columns, predictor.counts["scale"])
 
     def _without(self, aliased: list[Regressor]) -> Self:
         if not aliased:
@@ -202,6 +203,11 @@ class SingleModel(Model):
         specification = self.declared
         specification.check_size(self.sample, penalized=True)
         specification.check_names()
+        if shrinkage.form.splits and all(term.effect != "local" for term in specification.terms):
+            raise FitError(
+                f"penalty={shrinkage.penalty!r} shrinks local terms towards global ones, and this"
+                " model has none. Pass design='local', or use penalty='group_lasso'."
+            )
         if shrinkage.unpenalized:
             specification = self._with_free_terms_checked(shrinkage)
         model = self.of(specification, self.sample)

@@ -31,9 +31,10 @@ N_ALPHAS = 100
 _DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
 # A ridge is never empty, so its path starts where that of this much lasso would.
 _LEAST_L1_SHARE = 1e-2
-# What a last step may promise, beside the objective. A small path is as exact as a single fit.
-FIT_TOLERANCE, PATH_TOLERANCE, _FOLD_TOLERANCE = 1e-15, 1e-8, 1e-7
-_SMALL_CELLS = 100_000
+# What a last step may promise, beside the objective: in a fit, in a fold, and along a path.
+_FIT_TOLERANCE, _FOLD_TOLERANCE, _PATH_TOLERANCE = 1e-15, 1e-7, 1e-13
+# A path with more rows times parameters than this settles for fewer digits.
+_LARGE_CELLS, _LARGE_PATH_TOLERANCE = 2_000_000, 1e-8
 # The search for the best alpha ends this many values after the score has clearly turned upwards.
 _PATIENCE = 8
 
@@ -53,10 +54,10 @@ class Walk:
         self.lasso_limit = float(full.entries(self._descent.point.gradient).max(initial=0.0))
         self.shape = model.sample.totals.n_observations, self.problem.layout.size
 
-    def solve(self, alpha: float, tol: float) -> Solution:
+    def solve(self, alpha: float, tol: float | None = None) -> Solution:
         """Move on to `alpha`. The user's own `tol`, in units of log-likelihood, comes first."""
-        if math.prod(self.shape) < _SMALL_CELLS:
-            tol = tol if tol >= _FOLD_TOLERANCE else FIT_TOLERANCE
+        if tol is None:
+            tol = _LARGE_PATH_TOLERANCE if math.prod(self.shape) > _LARGE_CELLS else _PATH_TOLERANCE
         if self.options.tol:
             tol = self.options.tol / (self.weight * self._descent.point.value)
         return self._descent.solve(alpha, tol)
@@ -82,7 +83,7 @@ class Walk:
 
     def fit(self, alpha: float) -> SingleFit:
         """Move on to `alpha`, and return the fit there."""
-        solution = self.solve(alpha, FIT_TOLERANCE)
+        solution = self.solve(alpha, _FIT_TOLERANCE)
         params = self.params(solution)
         estimate = Estimate(
             params=params,

@@ -51,6 +51,7 @@ def symmetric_slopes(differences, kink, ridge, by_term):
 
 
 def worst_violation(data, formula, ratio, cdf, penalty, alpha, l1_ratio, standardize, free):
+    penalty = "group_lasso" if penalty == "parallel" and "local" not in formula else penalty
     options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize}
     fit = catglm(
         formula,
