@@ -109,10 +109,10 @@ class Trials:
         score = self.cost * len(fit.estimate.params) - 2 * fit.estimate.loglike
         return Candidate(fit, status_of(fit), score if fit.estimate.converged else math.inf)
 
-    def on_all_rows(self, fit: SingleFit) -> SingleFit:
-        """Give a fit to the merged rows back its own rows and covariance type."""
-        options = replace(fit.options, variance=self.options.variance)
-        return type(fit)(fit.model.of(fit.specification, self.sample), fit.estimate, options)
+    def on_all_rows(self, fit: SingleFit, merged: bool = True) -> SingleFit:
+        """Give a fit back its covariance type, and its own rows if it had them `merged`."""
+        model = fit.model.of(fit.specification, self.sample) if merged else fit.model
+        return type(fit)(model, fit.estimate, replace(fit.options, variance=self.options.variance))
 
 
 class _Call(NamedTuple):

@@ -205,7 +205,7 @@ def stepwise(
             )
             for i, moved in moves(effects)
         ]
-    chosen = search.on_all_rows(tried[steps[-1]].fit)
+    chosen = search.on_all_rows(tried[steps[-1]].fit, merged=not is_choice)
     chosen.search_path = pd.DataFrame(
         path, columns=["step", "move", "model", "llf", "n_params", criterion, "status", "taken"]
     )

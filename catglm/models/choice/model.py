@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
@@ -244,6 +245,13 @@ class ExtendedModel(ChoiceModel):
     def logit(self) -> ChoiceModel:
         """The conditional logit with the same utilities."""
         return ChoiceModel.of(self.specification.as_kind(ChoiceSpecification), self.sample)
+
+    def design_matrix(self, new: Any = None, *, rows: int = 3, params: Any = None) -> pd.DataFrame:
+        """Show Z for the utilities' own parameters, as for the conditional logit."""
+        size = len(self.logit.specification.names)
+        return self.logit.design_matrix(
+            new, rows=rows, params=params if params is None else self.checked(params)[:size]
+        )
 
     def for_penalty(self, shrinkage: Shrinkage | None) -> Self:
         raise FitError(

@@ -113,6 +113,11 @@ class ChoiceResults(SingleResults):
             wide, _estimates=estimates, _index=offers.index, _columns=labels, _words=labels
         )
 
+    def intercepts(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the rows of `summary_frame(alpha)` that are constants of the alternatives."""
+        parameters = self._fit.specification.parameters
+        return self.summary_frame(alpha)[[p.effect == "intercept" for p in parameters]]
+
     consumer_surplus = tool(scenarios.consumer_surplus)
     elasticities = tool(elasticities.elasticities)
     hausman_mcfadden = tool(independence.hausman_mcfadden)

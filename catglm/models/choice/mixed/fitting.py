@@ -14,10 +14,10 @@ from catglm.core.threads import thread_pool
 from catglm.inference.progress import progress_bar
 from catglm.messages import FitError
 from catglm.models.choice.mixed.draws import Draws
-from catglm.models.choice.mixed.likelihood import SimulatedLikelihood
+from catglm.models.choice.mixed.likelihood import SimulatedLikelihood, Simulation
 from catglm.models.choice.mixed.tastes import Tastes
 
-PILOT_DRAWS, FIRST_DRAWS, MOST_DRAWS = 64, 512, 65_536
+PILOT_DRAWS, ADAPTING_DRAWS, FIRST_DRAWS, MOST_DRAWS = 64, 128, 512, 65_536
 # Simulation errors, in standard errors: the aim, and what will do once draws are dear.
 AIM, ACCEPTABLE, DEAR_DRAWS = 0.03, 0.1, 4096
 # An error of the log-likelihood counts as one of this many standard errors, for a thousand people.
@@ -28,10 +28,10 @@ NO_SPREAD = 0.05
 
 
 class Settled(NamedTuple):
-    """A fit, its draws, and its largest simulation error in standard errors."""
+    """A fit, the likelihood that it maximizes, and its largest simulation error in standard errors."""
 
     estimate: Estimate
-    draws: Draws
+    objective: SimulatedLikelihood
     error: float
 
 
@@ -44,17 +44,45 @@ def first_guess(tastes: Tastes, logit: Array) -> Array:
     return np.append(means, np.diag(spreads)[tastes.dispersion.entries])
 
 
-def _negative(tastes: Tastes, params: Array) -> Array:
-    return tastes.factor(params).diagonal() < 0
+def _turned(objective: SimulatedLikelihood, params: Array) -> tuple[SimulatedLikelihood, Array]:
+    """Reverse the draws and the columns of L whose diagonal is negative, which changes nothing."""
+    tastes, draws = objective.tastes, objective.draws
+    negative = tastes.factor(params).diagonal() < 0
+    if not negative.any():
+        return objective, params
+    signs = 1.0 - 2 * negative
+    params = params * np.append(np.ones(tastes.n_columns), signs[tastes.dispersion.entries[1]])
+    if objective.adapted:
+        return objective.proposing(objective.proposals * signs[:, None]), params
+    mirrored = tuple(sorted({*np.flatnonzero(negative).tolist()} ^ {*draws.mirrored}))
+    return replace(objective, draws=replace(draws, mirrored=mirrored)), params
 
 
-def _climb(objective: SimulatedLikelihood, last: Solution, settings: Settings) -> Solution:
-    """Carry on from a climb with fewer draws, turning its spreads positive."""
-    tastes, point = objective.tastes, last.point
-    if not (negative := _negative(tastes, point.params)).any():
-        return maximize(objective, point.params, settings, point.information)
-    signs = np.append(np.ones(tastes.n_columns), (1 - 2 * negative)[tastes.dispersion.entries[1]])
-    return maximize(objective, point.params * signs, settings)
+def _with_count(objective: SimulatedLikelihood, count: int) -> SimulatedLikelihood:
+    return replace(objective, draws=replace(objective.draws, count=count))
+
+
+def _adapted(objective: SimulatedLikelihood, params: Array, rounds: int) -> SimulatedLikelihood:
+    """Move each person's draws to their posterior at these parameters."""
+    for _ in range(rounds):
+        found = _with_count(objective, ADAPTING_DRAWS).map(Simulation.posterior_proposals, params)
+        objective = objective.proposing(np.concatenate(list(found)))
+    return objective
+
+
+def _pilot(
+    objective: SimulatedLikelihood, settings: Settings
+) -> tuple[SimulatedLikelihood, Solution]:
+    """Climb with few draws. A person's several choices leave most plain ones without weight."""
+    few, rough = min(PILOT_DRAWS, objective.draws.count), replace(settings, tol=ROUGH)
+    solution = maximize(_with_count(objective, few), objective.start, rough)
+    if solution.point.value == -np.inf or all(
+        b.repeats.sum(axis=1).max() <= 1 for b in objective.batches
+    ):
+        return objective, solution
+    objective = _adapted(objective, solution.point.params, 2)
+    solution = maximize(_with_count(objective, few), solution.point.params, rough)
+    return _adapted(objective, solution.point.params, 1), solution
 
 
 def _error(objective: SimulatedLikelihood, solution: Solution) -> tuple[float, float]:
@@ -79,25 +107,26 @@ def _more_draws(objective: SimulatedLikelihood, error: float, gap: float) -> int
 
 def _judged(
     objective: SimulatedLikelihood, solution: Solution, information: str, maxiter: int
-) -> tuple[Estimate, Draws]:
-    """Give the verdict, with the draws under which every spread is positive."""
+) -> tuple[Estimate, SimulatedLikelihood]:
+    """Give the verdict, with the likelihood under which every spread is positive."""
     if solution.point.value == -np.inf:
         raise FitError("The log-likelihood is not finite at the start. Check start_params.")
-    tastes, params = objective.tastes, solution.point.params.copy()
-    fit = judge(objective, solution, information, maxiter)
-    turned = set(np.flatnonzero(_negative(tastes, params)).tolist()) ^ set(objective.draws.mirrored)
-    draws = replace(objective.draws, mirrored=tuple(sorted(turned)))
-    if solution.inverse is not None and fit.converged and maxiter:
-        pivots = tastes.n_columns + np.flatnonzero(np.equal(*tastes.dispersion.entries))
-        small = np.abs(params[pivots]) < NO_SPREAD * np.sqrt(solution.inverse.variances()[pivots])
-        if small.any():
-            params[pivots[small]] = 0.0
-            public = tastes.to_public(params)
-            value = replace(objective, draws=draws).evaluate(tastes.to_working(public)).value
-            limits = tastes.dispersion.at_limit(public[tastes.n_columns :])
-            at_limit = np.append(np.zeros(tastes.n_columns, bool), limits)
-            fit = replace(fit, params=public, loglike=value, at_limit=at_limit)
-    return fit, draws
+    fit, tastes = judge(objective, solution, information, maxiter), objective.tastes
+    objective, params = _turned(objective, solution.point.params.copy())
+    if solution.inverse is None or not (fit.converged and maxiter):
+        return fit, objective
+    pivots = tastes.n_columns + np.flatnonzero(np.equal(*tastes.dispersion.entries))
+    small = params[pivots] < NO_SPREAD * np.sqrt(solution.inverse.variances()[pivots])
+    if not small.any():
+        return fit, objective
+    params[pivots[small]] = 0.0
+    public = tastes.to_public(params)
+    limits = tastes.dispersion.at_limit(public[tastes.n_columns :])
+    at_limit = np.append(np.zeros(tastes.n_columns, bool), limits)
+    if not tastes.factor(params).any():
+        objective = objective.without_proposals()
+    loglike = objective.evaluate(params).value
+    return replace(fit, params=public, loglike=loglike, at_limit=at_limit), objective
 
 
 def refine(objective: SimulatedLikelihood, settings: Settings, information: str) -> Settled:
@@ -111,21 +140,21 @@ def settle(
     objective: SimulatedLikelihood, settings: Settings, information: str, add_draws: bool
 ) -> Settled:
     """Climb with a few draws, then with the objective's, and then with more if `add_draws`."""
-    pilot = replace(objective.draws, count=min(PILOT_DRAWS, objective.draws.count))
-    bar = progress_bar(None, "mixed logit", unit="passes")
-    objective = replace(objective, tick=bar.update)
+    bar = progress_bar(None, "Simulating", unit="passes")
     with np.errstate(all="ignore"), thread_pool(), bar:
-        rough = replace(settings, tol=ROUGH)
-        solution = maximize(replace(objective, draws=pilot), objective.start, rough)
+        objective, solution = _pilot(replace(objective, tick=bar.update), settings)
         steps = solution.iterations
         while True:
             bar.set_postfix(draws=objective.draws.count, refresh=False)
-            solution = _climb(objective, solution, settings)
+            last = solution.point
+            solution = maximize(objective, last.params, settings, last.information)
             steps += solution.iterations
             error, gap = _error(objective, solution)
             more = _more_draws(objective, error, gap)
             if not (add_draws and more and solution.stationary):
                 break
-            objective = replace(objective, draws=replace(objective.draws, count=more))
-        fit, draws = _judged(objective, solution, information, settings.maxiter)
-    return Settled(replace(fit, iterations=max(steps, fit.iterations)), draws, error)
+            objective = _with_count(
+                _adapted(objective, solution.point.params, objective.adapted), more
+            )
+        fit, objective = _judged(objective, solution, information, settings.maxiter)
+    return Settled(replace(fit, iterations=max(steps, fit.iterations)), objective, error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.solver import Settings
 from catglm.core.rows import Rows, add
 from catglm.core.threads import map_blocks
-from catglm.models.choice.mixed.draws import Draws
+from catglm.models.choice.mixed.draws import Draws, Nodes
 from catglm.models.choice.mixed.tastes import Tastes
 
 T = TypeVar("T")
@@ -41,6 +41,9 @@ class People(NamedTuple):
         How often each choice was made.
     weights, numbers : ndarray (B,)
         Each person's weight, and the number that picks their draws.
+    proposals : ndarray (B, d, 1 + d)
+        The center and the triangular factor that move each person's draws to where their choices
+        put the coefficients. For plain draws, d is 0.
     """
 
     x: Array
@@ -48,9 +51,10 @@ class People(NamedTuple):
     repeats: Array
     weights: Array
     numbers: Array
+    proposals: Array
 
     @classmethod
-    def of(cls, rows: Rows, groups: Groups, weights: Array, numbers: Array) -> People:
+    def of(cls, rows: Rows, groups: Groups, *of_each: Array) -> People:
         """Arrange rows whose columns are all attributes, given the runs that are one person's."""
         assert rows.attributes is not None
         q, n = rows.n_equations, len(rows)
@@ -70,7 +74,7 @@ class People(NamedTuple):
         x[person, :, task] = (against_chosen(rows.attributes) * present).T
         offset[person, :, task] = np.where(present, given, -_FAR).T
         repeats[person, task] = rows.weighted(np.ones(n))
-        return cls(x, offset, repeats, weights, numbers)
+        return cls(x, offset, repeats, *of_each)
 
     def blocks(self, n_draws: int) -> Iterator[People]:
         """Yield a few people at a time."""
@@ -89,11 +93,11 @@ class Simulation:
         The posterior weight of each draw.
     """
 
-    def __init__(self, tastes: Tastes, params: Array, sets: Array, people: People) -> None:
+    def __init__(self, tastes: Tastes, params: Array, nodes: Nodes, people: People) -> None:
         self.tastes, self.people = tastes, people
         count, q, n_tasks, k = people.x.shape
         self.x = people.x.reshape(count, q * n_tasks, k)
-        self.normals = sets[people.numbers % len(sets)]
+        self.normals, log_weights = nodes.of(people.numbers, people.proposals)
         self.coefficients = tastes.drawn(params, self.normals)
         odds = _product(self.x[..., tastes.random], self.coefficients)
         odds += (self.x @ tastes.fixed(params) + people.offset.reshape(count, -1))[..., None]
@@ -101,9 +105,9 @@ class Simulation:
         odds = odds.reshape(count, q, n_tasks, -1)
         totals = odds.sum(axis=1)
         totals += 1.0
-        log_terms = -_product(people.repeats[:, None], np.log(totals))[:, 0]
+        log_terms = log_weights - _product(people.repeats[:, None], np.log(totals))[:, 0]
         self.loglikes, self.shares = posterior(log_terms, axis=1)
-        self.loglikes -= np.log(sets.shape[-1])
+        self.loglikes -= np.log(log_terms.shape[1])
         odds *= np.reciprocal(totals, out=totals)[:, None]
         self.rivals = odds
 
@@ -171,6 +175,16 @@ class Simulation:
             matrix[np.ix_(own, own)] += (by_draw[:, own] @ inner.swapaxes(1, 2)).sum(axis=0)
         return matrix - _gram(by_draw)
 
+    def posterior_proposals(self) -> Array:
+        """Match each person's posterior of u, leaning on the last proposal if few draws count."""
+        d, last = self.normals.shape[1], self.people.proposals[..., 1:]
+        means = self.normals @ self.shares[..., None]
+        deviations = self.normals - means
+        covariances = (deviations * self.shares[:, None]) @ deviations.swapaxes(1, 2)
+        doubt = np.minimum(d * (self.shares**2).sum(axis=1), 0.5)[:, None, None]
+        before = last @ last.swapaxes(1, 2) if last.size else np.eye(d)
+        return np.dstack([means, np.linalg.cholesky((1 - doubt) * covariances + doubt * before)])
+
     def conditional_moments(self) -> Array:
         """Return the mean and sd of each person's coefficients given their choices, (B, 2, d)."""
         means = self.coefficients @ self.shares[..., None]
@@ -203,10 +217,32 @@ class SimulatedLikelihood(Objective):
     start: Array
     tick: Callable[[], object] = lambda: None
 
+    @property
+    def adapted(self) -> bool:
+        """Whether each person's draws are moved to their own posterior."""
+        return bool(self.batches[0].proposals.size)
+
+    def proposing(self, proposals: Array) -> SimulatedLikelihood:
+        """Return the likelihood with other proposals, given for all the people in order."""
+        parts = np.split(proposals, np.cumsum([len(batch.x) for batch in self.batches]))
+        batches = [batch._replace(proposals=own) for batch, own in zip(self.batches, parts)]
+        return replace(self, batches=batches)
+
+    def without_proposals(self) -> SimulatedLikelihood:
+        """Return the likelihood with plain draws."""
+        return self.proposing(np.empty((self.n_rows, 0, 1)))
+
+    @property
+    def proposals(self) -> Array:
+        """Every person's proposal."""
+        return np.concatenate([batch.proposals for batch in self.batches])
+
     @cached_property
-    def _sets(self) -> Array:
+    def _nodes(self) -> Nodes:
         most = max(batch.numbers.max() for batch in self.batches) + 1
-        return self.draws.normals(len(self.tastes.random), int(most))
+        return (self.draws.logistics if self.adapted else self.draws.normals)(
+            len(self.tastes.random), int(most)
+        )
 
     @cached_property
     def _blocks(self) -> list[People]:
@@ -214,7 +250,7 @@ class SimulatedLikelihood(Objective):
 
     def map(self, function: Callable[[Simulation], T], params: Array) -> Iterator[T]:
         """Yield a function's value on each block of people, in order."""
-        simulate = partial(Simulation, self.tastes, params, self._sets)
+        simulate = partial(Simulation, self.tastes, params, self._nodes)
         return map_blocks(lambda people: function(simulate(people)), self._blocks)
 
     def evaluate(self, params: Array, information: str | None = None) -> Evaluation:

@@ -20,8 +20,13 @@ from catglm.messages import ApproximationWarning, Finding, FitError, check_choic
 from catglm.models.choice.fit import ChoiceFit
 from catglm.models.choice.mixed import fitting
 from catglm.models.choice.mixed.draws import Draws
-from catglm.models.choice.mixed.likelihood import People, SimulatedLikelihood, Simulation
-from catglm.models.choice.mixed.specification import DRAW_NUMBER, MixedLogitSpecification
+from catglm.models.choice.mixed.likelihood import SimulatedLikelihood, Simulation
+from catglm.models.choice.mixed.specification import (
+    DRAW_NUMBER,
+    PROPOSAL,
+    Batch,
+    MixedLogitSpecification,
+)
 from catglm.models.choice.mixed.tastes import DISTRIBUTIONS, Tastes
 from catglm.models.choice.model import ChoiceModel, ExtendedModel
 from catglm.models.choice.reading import read_utilities
@@ -63,6 +68,36 @@ class MixedLogitResults(ChoiceResults):
         index = pd.Index(as_series(rows.table.columns[panel]), name=panel) if panel else rows.index
         names = [prefix + name for prefix in ("", "sd.") for name in specification.distributions]
         return pd.DataFrame(moments[order].reshape(len(order), -1), index[first[order]], names)
+
+    def anova(self, method: str | None = None) -> pd.DataFrame:
+        """Test each term, after all others except the interactions that contain it (type II).
+
+        Parameters
+        ----------
+        method : {"lr", "wald", "score"}, optional
+            As for other models. Only "lr" drops a random term's spread with it.
+
+        Returns
+        -------
+        DataFrame
+        """
+        table, specification = super().anova(method), self._fit.specification
+        notes = table.get("note", pd.Series("", table.index)).copy()
+        for column in specification.listed:
+            label, shape = (
+                column.parameter.model_term.label,
+                specification.random.get(column.parameter.name),
+            )
+            if shape is None or label not in table.index:
+                continue
+            if table.attrs["method"] == "lr":
+                notes[label] = notes[label] or "with its sd, at a boundary: p is conservative"
+            elif shape == "normal":
+                notes[label] = notes[label] or "tests the mean alone"
+            else:
+                table.loc[label, ["statistic", "pvalue"]] = np.nan
+                notes[label] = "a lognormal coefficient is never 0"
+        return table.assign(note=notes) if notes.any() else table
 
 
 class MixedLogitFit(ChoiceFit):
@@ -175,28 +210,28 @@ class MixedLogitModel(ExtendedModel):
             raise FitError("A mixed logit takes no scale terms.")
         model = super().extending(specification, logit)
         model.specification.check_size(model.sample)
-        dimensions = len(model.specification.distributions)
-        if not dimensions:
+        own = model.specification
+        if not own.distributions:
             return logit
-        mirrored = tuple(i for i in model.specification.mirrored if i < dimensions)
-        model.specification = replace(model.specification, mirrored=mirrored)
+        if len(own.distributions) != len(specification.distributions):
+            model.specification = replace(own, mirrored=(), adapted_at=())
         return model
 
     @cached_property
-    def _scaled(self) -> tuple[Tastes, list[People]]:
+    def _scaled(self) -> tuple[Tastes, list[Batch]]:
         """The people with columns of unit size, and the distribution of their coefficients."""
-        rows = self.sample.in_memory("A mixed logit")
-        batches = [batch.people for batch in self.specification.people(rows)]
-        squares = sum(np.einsum("bqtk,bqtk->k", people.x, people.x) for people in batches)
-        spreads = np.sqrt(squares / sum(np.count_nonzero(p.x.any(axis=-1)) for p in batches))
-        for people in batches:
-            people.x[...] /= spreads
+        batches = list(self.specification.people(self.sample.in_memory("A mixed logit")))
+        columns = [batch.people.x for batch in batches]
+        squares = sum(np.einsum("bqtk,bqtk->k", x, x) for x in columns)
+        spreads = np.sqrt(squares / sum(np.count_nonzero(x.any(axis=-1)) for x in columns))
+        for x in columns:
+            x /= spreads
         return replace(self.specification.tastes, spreads=spreads), batches
 
-    def objective(self, start: Array | None = None) -> SimulatedLikelihood:
+    def objective(self) -> SimulatedLikelihood:
         tastes, batches = self._scaled
-        start = np.zeros(len(self.specification.names)) if start is None else start
-        return SimulatedLikelihood(tastes, batches, self.specification.fitted_draws, start)
+        people, start = [batch.people for batch in batches], np.zeros(len(self.specification.names))
+        return SimulatedLikelihood(tastes, people, self.specification.fitted_draws, start)
 
     def _first_guess(self) -> Array:
         logit, specification = self.logit.solve(FitOptions(tol=1e-3)).estimate, self.specification
@@ -213,26 +248,45 @@ class MixedLogitModel(ExtendedModel):
     def maximize(self, options: FitOptions, start: Array | None, restart: Restart) -> ChoiceFit:
         specification, settings = self.specification, options.settings
         working = self._first_guess() if start is None else self._scaled[0].to_working(start)
-        objective = self.objective(working)
+        objective = replace(self.objective(), start=working)
         if start is not None and (specification.count or not options.maxiter):
-            fit, draws, _ = fitting.refine(objective, settings, options.information)
-            error = specification.error
+            found = fitting.refine(objective, settings, options.information)
+            found = found._replace(error=specification.error)
         else:
             count = specification.count or specification.draws
-            objective = replace(
-                objective, draws=Draws(count or fitting.FIRST_DRAWS, specification.seed)
-            )
-            fit, draws, error = fitting.settle(objective, settings, options.information, not count)
-        settled = replace(specification, count=draws.count, mirrored=draws.mirrored, error=error)
-        model = self.of(settled, self.sample)
-        model.recipe, model._scaled = self.recipe, self._scaled
-        return self.fit_type(model, fit, options)
+            draws = Draws(count or fitting.FIRST_DRAWS, specification.seed)
+            plain = replace(objective.without_proposals(), draws=draws)
+            found = fitting.settle(plain, settings, options.information, not count)
+        return self.fit_type(self._settled(found), found.estimate, options)
+
+    def _settled(self, found: fitting.Settled) -> MixedLogitModel:
+        """Return the model whose likelihood has the draws that a fit ended with."""
+        objective, rows = found.objective, self.sample.in_memory("A mixed logit")
+        tastes, batches = self._scaled
+        batches = [batch._replace(people=own) for batch, own in zip(batches, objective.batches)]
+        proposals = np.empty((len(rows), objective.proposals[0].size))
+        for people, positions, owners in batches:
+            flat = people.proposals.reshape(len(owners), proposals.shape[1])
+            proposals[positions] = owners.spread(flat.T).T
+        sd = found.estimate.params[tastes.n_columns :][: objective.proposals.shape[1]]
+        specification = replace(
+            self.specification,
+            count=objective.draws.count,
+            mirrored=objective.draws.mirrored,
+            error=found.error,
+            adapted_at=tuple(sd.tolist()),
+        )
+        model = self.of(specification, rows.assign({PROPOSAL: proposals}) if len(sd) else rows)
+        model.recipe, model._scaled = self.recipe, (tastes, batches)
+        return model
 
     def derivatives(
         self, params: Array, information: str | None
     ) -> tuple[float, Array, Array | None]:
-        tastes = self._scaled[0]
-        point = self.objective().evaluate(tastes.to_working(params), information)
+        tastes, objective = self._scaled[0], self.objective()
+        if not self.specification.for_point(params).adapted_at:
+            objective = objective.without_proposals()
+        point = objective.evaluate(tastes.to_working(params), information)
         if point.value == -np.inf:
             return point.value, point.score, point.information and point.information.dense()
         score, matrix = tastes.working_jacobian(params).T @ point.score, None

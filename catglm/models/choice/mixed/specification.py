@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,9 +26,11 @@ from catglm.models.choice.mixed.tastes import DISTRIBUTIONS, Tastes
 from catglm.models.choice.specification import ChoiceSpecification
 from catglm.models.single.specification import SingleSpecification
 
-DRAW_NUMBER = "(draw number)"
+DRAW_NUMBER, PROPOSAL = "(draw number)", "(proposal)"
 # A probability's integrand is smoother than a panel's, so it needs few draws at any size.
 _PREDICTION_DRAWS = 1024
+# Adapted draws serve while some sd is within this share of the one that they were adapted to.
+_NEAR = 0.75
 
 
 class Batch(NamedTuple):
@@ -55,6 +57,8 @@ class MixedLogitSpecification(ChoiceSpecification):
         The draws that the fit used, as for `Draws`; `count` is None before it.
     error : float
         The largest simulation error of an estimate, in standard errors, if it is known.
+    adapted_at : tuple of float
+        The sd at which the table's proposals were found, if the fit used any.
     """
 
     random: Mapping[str, str]
@@ -65,6 +69,7 @@ class MixedLogitSpecification(ChoiceSpecification):
     count: int | None = None
     mirrored: tuple[int, ...] = ()
     error: float = np.nan
+    adapted_at: tuple[float, ...] = ()
 
     title = "mixed logit"
     odds_obstacle = "in a mixed logit the odds differ from person to person"
@@ -89,6 +94,13 @@ class MixedLogitSpecification(ChoiceSpecification):
             np.array([DISTRIBUTIONS[name] for name in self.distributions.values()]),
             Dispersion((count,) if self.correlated else (1,) * count),
         )
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        # No value of a lognormal's center leaves its term out, so tests of terms must not use it.
+        logged = {name for name, shape in self.distributions.items() if shape != "normal"}
+        parameters = ChoiceSpecification.parameters.func(self)
+        return [p._replace(term=()) if p.name in logged else p for p in parameters]
 
     def further_parameters(self) -> list[Parameter]:
         names = list(self.distributions)
@@ -153,7 +165,19 @@ class MixedLogitSpecification(ChoiceSpecification):
             np.ones(len(owners)) if repeats else owners.sum(part.unit_weights()) / owners.sizes
         )
         numbers = np.asarray(part.table.columns.get(DRAW_NUMBER, part.input_rows()))[owners.starts]
-        return People.of(rows, Groups(observations.bounds[owners.bounds]), weights, numbers)
+        d = len(self.adapted_at) if PROPOSAL in part.table.columns else 0
+        stored = np.asarray(part.table.columns[PROPOSAL])[owners.starts] if d else np.empty(0)
+        proposals = stored.reshape(len(owners), d, 1 + d)
+        return People.of(
+            rows, Groups(observations.bounds[owners.bounds]), weights, numbers, proposals
+        )
+
+    def for_point(self, params: Array) -> Self:
+        """Return the specification whose draws suit some parameters: plain ones, far from the fit."""
+        fitted = np.array(self.adapted_at)
+        sd = params[self.tastes.n_columns :][: len(fitted)]
+        near = (np.abs(sd - fitted)[fitted > 0] < _NEAR * fitted[fitted > 0]).any()
+        return self if near or not len(fitted) else replace(self, adapted_at=())
 
     @property
     def fitted_draws(self) -> Draws:
@@ -172,7 +196,7 @@ class MixedLogitSpecification(ChoiceSpecification):
         self, function: Callable[[Simulation], Array], params: Array, part: Observations
     ) -> Array:
         """Share each person's values (people, m) among their observations, giving (m, n)."""
-        batches = list(self.people(part))
+        batches = list(self.for_point(params).people(part))
         positions = np.concatenate([batch.positions for batch in batches])
         sizes = np.concatenate([batch.owners.sizes for batch in batches])
         owners = Groups(np.append(0, np.cumsum(sizes)))
@@ -192,7 +216,7 @@ class MixedLogitSpecification(ChoiceSpecification):
 
     @cached_property
     def _normals(self) -> Array:
-        return Draws(_PREDICTION_DRAWS, self.seed).normals(len(self.distributions), 1)[0]
+        return Draws(_PREDICTION_DRAWS, self.seed).normals(len(self.distributions), 1).sets[0]
 
     def _mixture(self, params: Array, menu: Menu) -> tuple[Mixture, Array, Array]:
         mixture = Mixture(self.tastes, self.tastes.to_working(params), self._normals)
