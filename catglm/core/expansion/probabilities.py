@@ -7,12 +7,32 @@ from collections.abc import Callable
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.distributions.cdfs import Cdf
+from catglm.core.distributions.cdfs import Cdf, CdfTerms
 from catglm.core.distributions.ratios import Ratio
 from catglm.core.expansion.arithmetic import Expansion
 from catglm.core.expansion.pieces import running_sum
 from catglm.core.likelihood import Likelihood
 from catglm.core.rows import Rows
+
+
+class _Remembering(Cdf):
+    """A cdf that is asked about one array only, first for the values and then for the slopes."""
+
+    def __init__(self, cdf: Cdf) -> None:
+        self._cdf = cdf
+        self._terms: CdfTerms | None = None
+        self._log_odds: tuple[Array, Array | None, Array | None] | None = None
+
+    def terms(self, x: Array) -> CdfTerms:
+        self._terms = self._terms or self._cdf.terms(x)
+        return self._terms
+
+    def log_odds(self, x: Array) -> tuple[Array, Array | None, Array | None]:
+        self._log_odds = self._log_odds or self._cdf.log_odds(x)
+        return self._log_odds
+
+    def quantile(self, probability: Array) -> Array:
+        return self._cdf.quantile(probability)
 
 
 def _padded(part: Expansion) -> Expansion:
@@ -64,6 +84,7 @@ _RULES: dict[str, Callable[[Cdf, Expansion, Array], Expansion]] = {
 
 def expand_ratio(ratio: Ratio, cdf: Cdf, eta: Expansion, rows: Rows) -> Expansion:
     """Return pi (J, n) from eta (q, n)."""
+    cdf = _Remembering(cdf)
     return _RULES[ratio.name](cdf, eta, np.exp(ratio.log_probabilities(cdf, eta.values, rows)))
 
 

@@ -39,6 +39,7 @@ class Propagation:
         self.factor = covariance.factor
         self.n_banded = 0 if covariance.diagonal is None else len(covariance.diagonal)
         self.diagonal = covariance.variances()
+        self._cells: dict[int, tuple[sparse.csr_array, Array]] = {}
 
     @cached_property
     def _reach(self) -> Array:
@@ -158,12 +159,28 @@ class Propagation:
 
     def _sparse_pair(self, first: Shared, second: Shared) -> Array:
         """Covary two pieces' columns without making them dense."""
+        columns = first.columns
+        if first is second and isinstance(columns, MixedColumns) and _has_few_cells(columns):
+            cells = columns.entries.toarray()
+            return np.einsum(
+                "gn,gn->n", self._of_cells(first.positions, columns.contrast) @ cells, cells
+            )
         if self.n_banded:
             moves = self.times(second.positions, first.positions, first.columns)
             return np.einsum("cn,cn->n", moves, np.asarray(second.columns))
         left = self.factor[first.positions].T @ first.columns
         right = left if first is second else self.factor[second.positions].T @ second.columns
         return np.einsum("rn,rn->n", left, right)
+
+    def _of_cells(self, positions: Array, contrast: sparse.csr_array) -> Array:
+        """Return the covariance of the combinations that a contrast's columns are."""
+        # Every block of rows has the same contrast. Holding it keeps its id from being reused.
+        if id(contrast) not in self._cells:
+            root = self.covariance.project(
+                _scattered(positions, contrast.toarray(), len(self.factor)).T
+            )
+            self._cells[id(contrast)] = contrast, root @ root.T
+        return self._cells[id(contrast)][1]
 
     def _with_earlier(self, piece: Local, inner: Local, gap: int) -> Array:
         """Covary each value's columns with the sum of `inner` up to `gap` values before it."""
@@ -180,6 +197,10 @@ class Propagation:
 
 def _simplicity(piece: Piece) -> tuple[int, int]:
     return (Shared, Local, Running).index(type(piece)), -len(piece.parameters)
+
+
+def _has_few_cells(columns: MixedColumns) -> bool:
+    return not len(columns.dense) and 2 * columns.entries.shape[0] < len(columns)
 
 
 def _sparse_apart(pieces: Sequence[Piece]) -> list[Piece]:

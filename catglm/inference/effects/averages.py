@@ -18,8 +18,7 @@ from catglm.inference.effects.prediction import (
     by_blocks,
     find_gaps,
     on_blocks,
-    outcome_values,
-    row_width,
+    outcome_width,
 )
 from catglm.inference.protocol import Fit
 from catglm.inference.specification import Specification
@@ -48,9 +47,9 @@ class _Drawn:
         if len(inside):
             places, repeats = np.unique(places, return_inverse=True)
             values = by_blocks(
-                partial(outcome_values, averager.outcome, averager.fit.estimate.params),
+                partial(averager.outcome.values, averager.fit.estimate.params),
                 self.population.table.take(places),
-                row_width(averager.specification),
+                outcome_width(averager.specification, averager.outcome),
             )
             values = values if self.factor is None else values * self.factor[places]
             deviations[:, inside] = (values[:, repeats] - self.mean[:, None]) / draw.weight
@@ -181,14 +180,16 @@ class Averager:
 
         def on_block(rows: slice) -> tuple[Array, sparse.csr_array, int]:
             table = population.table.take(rows)
-            expansion = outcome.transform(outcome.view.expand(at, table))
+            expansion = outcome.expand(at, table)
             values, gaps = find_gaps(specification, outcome, table, expansion.values)
             gradient = expansion.gradient(weights[rows], len(at))
             return values @ weights[rows], gradient, np.bitwise_or.reduce(gaps)
 
         # Nothing is held for each parameter, so blocks can be long, and their overhead small.
         width = len(specification.response.categories) + min(len(at), _MOST_COLUMNS)
-        blocks = on_blocks(on_block, len(weights), width)
+        blocks = on_blocks(
+            on_block, len(weights), min(width, outcome_width(specification, outcome))
+        )
         _, (values, gradient, gap) = next(blocks)
         for _, block in blocks:
             values, gradient, gap = values + block[0], gradient + block[1], gap | block[2]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,8 +14,9 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.expansion import Expansion
 from catglm.core.expansion.pieces import running_sum
-from catglm.data.columns import match_labels
+from catglm.data.columns import Table, match_labels
 from catglm.data.response import Response
+from catglm.inference.effects.curves import Curves
 from catglm.inference.specification import Specification, View
 from catglm.messages import as_list, check_choice, listing
 
@@ -25,6 +27,9 @@ _OPTIONS = {
     "q": ("quantile",),
     "interpolate": ("quantile",),
 }
+
+
+Heights = Callable[[Array], Array]
 
 
 def _unchanged(values: Expansion) -> Expansion:
@@ -41,6 +46,8 @@ class Outcome:
         What they are computed from, usually the probabilities.
     words : Index
         The labels as rows of a table. They leave out a last value that is constant.
+    curves : Curves, optional
+        If given, the values do not cost a probability for every category.
     """
 
     view: View
@@ -49,6 +56,15 @@ class Outcome:
     transform: Callable[[Expansion], Expansion] = _unchanged
     lowest: float = 0.0
     highest: float = 1.0
+    curves: Curves | None = None
+
+    def values(self, params: Array, table: Table) -> Array:
+        """Return the outcome on a block of rows."""
+        return self.transform(Expansion(self.view.values(params, table))).values
+
+    def expand(self, params: Array, table: Table) -> Expansion:
+        """Return the outcome with its derivatives."""
+        return self.transform(self.view.expand(params, table))
 
     @property
     def is_distribution(self) -> bool:
@@ -66,21 +82,33 @@ class Quantiles(Outcome):
 
     def invert(self, cumulative: Array, shape: Array | None = None) -> Array:
         """Return where curves (J, n) reach each share. `shape` is the curve that a band is for."""
-        last = len(self.scores) - 1
         reached = np.array([(cumulative >= share).argmax(axis=0) for share in self.shares])
+        curve, own = (
+            partial(np.take_along_axis, c, axis=0)
+            for c in (cumulative, cumulative if shape is None else shape)
+        )
+        return self._placed(reached, curve, own) + 0 * cumulative[0]
+
+    def _placed(self, reached: Array, curve: Heights, shape: Heights) -> Array:
         if not self.interpolate:
-            return self.scores[reached] + 0 * cumulative[0]
-        shape = cumulative if shape is None else shape
+            return self.scores[reached]
+        last = len(self.scores) - 1
+        first, final = (shape(np.full_like(reached, at)) for at in (0, last - 1))
 
         def knot(at: Array) -> tuple[Array, Array]:
             # A step is put at its own value in the lower tail, and at the next in the upper.
-            height = np.where(at < 0, 0.0, np.take_along_axis(cumulative, at, 0))
-            lean = (np.take_along_axis(shape, at, 0) - shape[0]) / (shape[-2] - shape[0])
+            lean = np.nan_to_num((shape(at) - first) / (final - first)).clip(0, 1)
             own, following = (self.scores[(at + step).clip(0, last)] for step in (0, 1))
-            return height, own + np.nan_to_num(lean).clip(0, 1) * (following - own)
+            return np.where(at < 0, 0.0, curve(at)), own + lean * (following - own)
 
         (low, start), (high, end) = knot(reached - 1), knot(reached)
         return start + (end - start) * (self.shares[:, None] - low) / (high - low)
+
+    def values(self, params: Array, table: Table) -> Array:
+        if self.curves is None:
+            return self.invert(super().values(params, table))
+        reached, heights = self.curves.reaching(self.shares, params, table)
+        return self._placed(reached, heights, heights)
 
 
 def category_index(response: Response) -> pd.Index:
@@ -123,21 +151,21 @@ def _running(probabilities: Expansion) -> Expansion:
     return sums.chain(values, np.append(np.ones(len(values) - 1), 0.0)[:, None])
 
 
-def _probabilities(view: View, response: Response) -> Outcome:
+def _probabilities(view: View, response: Response, curves: Curves | None) -> Outcome:
     return Outcome(view, view.labels, view.labels)
 
 
-def _cumulative(view: View, response: Response) -> Outcome:
+def _cumulative(view: View, response: Response, curves: Curves | None) -> Outcome:
     response.require_order("which='cumulative'")
     return Outcome(view, view.labels, _in_words("<=", list(response.categories[:-1])), _running)
 
 
-def _mean(view: View, response: Response, scores: Any = None) -> Outcome:
+def _mean(view: View, response: Response, curves: Curves | None, scores: Any = None) -> Outcome:
     values, labels = _scores(response, scores, "which='mean'"), pd.Index(["mean"])
-    weights = values[None, :, None]
-    return Outcome(
-        view, labels, labels, lambda pi: pi.weighted_sum(weights), values.min(), values.max()
-    )
+    outcome = Outcome(view, labels, labels, lowest=values.min(), highest=values.max())
+    if curves is not None:
+        return replace(outcome, view=curves.mean(labels, values), curves=curves)
+    return replace(outcome, transform=lambda pi: pi.weighted_sum(values[None, :, None]))
 
 
 def _last_not_above(response: Response, thresholds: list[Any]) -> Array:
@@ -154,7 +182,9 @@ def _last_not_above(response: Response, thresholds: list[Any]) -> Array:
     return positions
 
 
-def _exceedance(view: View, response: Response, threshold: Any = None) -> Outcome:
+def _exceedance(
+    view: View, response: Response, curves: Curves | None, threshold: Any = None
+) -> Outcome:
     response.require_order("which='exceedance'")
     thresholds = list(response.categories[:-1]) if threshold is None else as_list(threshold)
     if not thresholds:
@@ -170,11 +200,18 @@ def _exceedance(view: View, response: Response, threshold: Any = None) -> Outcom
         return probabilities.cumsum().take(np.where(varies, positions, -1)).chain(values, -1.0)
 
     labels = _in_words(">", thresholds)
+    if curves is not None and len(labels) < curves.width:
+        return Outcome(curves.exceedance(labels, positions), labels, labels, curves=curves)
     return Outcome(view, labels, labels, above)
 
 
 def _quantile(
-    view: View, response: Response, q: Any = 0.5, scores: Any = None, interpolate: bool = False
+    view: View,
+    response: Response,
+    curves: Curves | None,
+    q: Any = 0.5,
+    scores: Any = None,
+    interpolate: bool = False,
 ) -> Outcome:
     response.require_order("which='quantile'")
     shares = as_list(q)
@@ -196,6 +233,7 @@ def _quantile(
         _running,
         values[0],
         values[-1],
+        curves,
         shares=np.array(shares, float),
         scores=values,
         interpolate=bool(interpolate),
@@ -233,4 +271,4 @@ def outcome_of(
         return Outcome(view, view.labels, view.labels, _unchanged, *bounds)
     response = specification.response
     view = View(category_index(response), specification.probabilities, specification.expand, True)
-    return _OUTCOMES.get(which, _probabilities)(view, response, **own)
+    return _OUTCOMES.get(which, _probabilities)(view, response, Curves.of(specification), **own)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.core.expansion import Expansion
 from catglm.core.expansion.variances import Propagation
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
@@ -121,10 +120,9 @@ def find_gaps(
     return values, np.where(whole, gaps, INESTIMABLE)
 
 
-def outcome_values(outcome: Outcome, params: Array, table: Table) -> Array:
-    """Return the outcome on a block of rows, without derivatives."""
-    values = outcome.transform(Expansion(outcome.view.values(params, table))).values
-    return outcome.invert(values) if isinstance(outcome, Quantiles) else values
+def outcome_width(specification: Specification, outcome: Outcome) -> int:
+    """Estimate the numbers held for a row while an outcome is computed."""
+    return row_width(specification) if outcome.curves is None else outcome.curves.width
 
 
 def _checked_by_blocks(
@@ -140,9 +138,9 @@ def predicted(specification: Specification, params: Array, table: Table, outcome
     """Return the outcome for each row, after warning of those that are NaN."""
 
     def on_block(block: Table) -> tuple[Array, Array]:
-        return find_gaps(specification, outcome, block, outcome_values(outcome, params, block))
+        return find_gaps(specification, outcome, block, outcome.values(params, block))
 
-    return _checked_by_blocks(on_block, table, row_width(specification))
+    return _checked_by_blocks(on_block, table, outcome_width(specification, outcome))
 
 
 def refuse_lone_offset(offset: Any) -> None:
@@ -310,14 +308,14 @@ class _RowErrors:
     def __call__(self, table: Table) -> tuple[Array, Array, Array]:
         """Return the values, their errors and each row's gaps."""
         outcome = self.outcome
-        expansion = outcome.transform(outcome.view.expand(self.estimate.params, table))
+        expansion = outcome.expand(self.estimate.params, table)
         values, gaps = find_gaps(self.specification, outcome, table, expansion.values)
         if self.propagation is None:
             return values, np.nan * values, gaps
         variances = self.propagation.variances(expansion)
         for other in self.nudged:
-            moved = other.transform(Expansion(other.view.values(self.estimate.params, table)))
-            variances += ((moved.values - expansion.values) / _NUDGE) ** 2
+            moved = Outcome.values(other, self.estimate.params, table)
+            variances += ((moved - expansion.values) / _NUDGE) ** 2
         errors = np.sqrt(variances) + 0 * values
         for direction in self.unknown:
             errors[np.abs(expansion.along(direction)) > ARBITRARY] = np.nan
@@ -386,15 +384,18 @@ def get_prediction(
     specification, rows = read_rows(specification, fit.sample, new, offset, unseen)
     with_errors = _RowErrors(fit, specification, which, options)
     outcome = with_errors.outcome
-    df, width = fit.covariance.least_df, row_width(specification)
+    df = fit.covariance.least_df
     scale: Scale = Bounded(outcome.lowest, outcome.highest)
     if isinstance(outcome, Quantiles):
         scale = _Inverted(with_errors, outcome, rows)
         critical = critical_values(_QUANTILE_ALPHA, df).item()
-        found = _checked_by_blocks(partial(scale.on_block, critical), rows.table, width)
+        found = _checked_by_blocks(
+            partial(scale.on_block, critical), rows.table, row_width(specification)
+        )
         values, lower, upper = np.split(found, 3)
         errors = (upper - lower) / (2 * critical)
     else:
+        width = outcome_width(specification, outcome)
         values, errors = np.split(_checked_by_blocks(with_errors, rows.table, width), 2)
         values = values.clip(outcome.lowest, outcome.highest, out=values)
         if fit.estimate.diverging.any():

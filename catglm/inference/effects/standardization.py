@@ -30,7 +30,7 @@ _ABSENT = {
     "ratios": "Ratios are for probabilities, or for a mean of scores that are 0 or more.",
     "win_probability": (
         "A win probability needs a response whose categories have an order (pass categories=[...]),"
-        " and which='prob', 'cumulative', 'exceedance' or 'mean'."
+        " and which='prob' or 'cumulative'."
     ),
     "differences_of_differences": (
         "Differences of differences need a second variable with two or more values: in by, in"
@@ -222,7 +222,7 @@ def standardized(
     pairs = Pairs.of(combinations_of(groups), contrast)
     family = adjustment(adjust, contrast, pairs)
     response = specification.response
-    ordered = response.has_order and which not in specification.views()
+    ordered = response.has_order and which not in specification.views() and outcome.curves is None
     averager = Averager(fit, specification, outcome)
     averager = replace(averager, outcome=_with_distribution(outcome)) if ordered else averager
     found = group_averages(averager, scenarios, groups)

@@ -99,7 +99,7 @@ def _lacks_slope(factor: Factor, table: Table, name: str, column: Array) -> bool
         )
     except FormulaError:
         return True
-    return not wide.any() or bool((narrow > _UNEVEN * wide + _ROUNDING * wide.max()).any())
+    return not wide.any() or bool(narrow.max() > _UNEVEN * wide.max())
 
 
 def describe_variable(specification: Specification, population: Population, name: str) -> Variable:

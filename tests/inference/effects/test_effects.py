@@ -1,6 +1,7 @@
 """Every tool on every kind of model, against numerical derivatives and plain arithmetic."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from kinds import KINDS, fitted
 from oracle import numerical_jacobian
@@ -126,3 +127,28 @@ def test_a_dummy_gets_a_difference_on_request(t):
     margins = catglm("y ~ g", t).get_margeff(dummy=True)
     np.testing.assert_allclose(margins.margeff.loc["g[1 - 0]"], [-0.25, 0, 0.25], atol=1e-8)
     np.testing.assert_allclose(margins.pvalues, 2 * stats.norm.sf(abs(margins.tvalues)))
+
+
+@pytest.mark.parametrize("which", ["prob", "mean"])
+def test_the_win_probability(t, which):
+    fit = catglm("y ~ g", t, ratio="reference")
+
+    def win(params):
+        first, second = fit.model.predict(params, {"g": [0, 1]}).to_numpy()
+        return first @ (np.triu(np.ones((3, 3))) - np.eye(3) / 2) @ second
+
+    found = fit.standardized("g", which=which).win_probability.summary_frame().iloc[0]
+    codes = t.y.cat.codes
+    assert found["estimate"] == pytest.approx(stats.mannwhitneyu(codes[40:], codes[:40])[0] / 1600)
+    assert found["se"] == pytest.approx(delta_errors(fit, win), rel=1e-6)
+    assert (found["lower"] > 0.5) == (found["pvalue"] < 0.05)
+
+
+@pytest.mark.parametrize("which", ["linear", "conditional", "marginal"])
+@pytest.mark.parametrize("kind", ["tree", "clustered tree"])
+def test_a_tree_has_errors_for_all_that_it_predicts(kind, which):
+    fit, new = fitted(kind)
+    prediction = fit.get_prediction(new[:9], which)
+    pd.testing.assert_frame_equal(prediction.predicted, fit.predict(new[:9], which))
+    expected = delta_errors(fit, lambda b: fit.model.predict(b, new[:9], which).to_numpy())
+    np.testing.assert_allclose(prediction.se, expected, rtol=1e-5, atol=1e-9)
