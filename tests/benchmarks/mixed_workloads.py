@@ -48,7 +48,12 @@ WORKLOADS = [
         clmm(ONE),
     ),
     Workload(
-        "the same, by the default quadrature", 100, grouped, fit(f"{FIXED} + {ONE}"), clmm(ONE)
+        "the same, by the default quadrature",
+        100,
+        grouped,
+        fit(f"{FIXED} + {ONE}"),
+        clmm(ONE),
+        llf_tolerance=3e-4,  # clmm's is Laplace's approximation to ours.
     ),
     Workload(
         "correlated random slope, same size, Laplace",
@@ -77,5 +82,6 @@ WORKLOADS = [
         partial(TWO_FACTORS, n_categories=2),
         fit(f"{FIXED} + {CROSSED}"),
         python_peers={"gpboost": partial(gpboost, ["g", "h"])},
+        llf_tolerance=1e-4,  # gpboost estimates its determinant stochastically.
     ),
 ]

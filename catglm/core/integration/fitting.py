@@ -21,8 +21,9 @@ _FIRST_TOLERANCE, _FIRST_STEPS = 0.05, 12
 _FINAL_TOLERANCE, _FINAL_STEPS = 1e-5, 25
 # An entry of the effects' factor is 0 below this, on the logistic scale; a start is at least that.
 _NEGLIGIBLE, _LEAST_START = 1e-3, 0.2
-# The normal limit of Student's cdf wins unless it is lower by this.
+# Maxima whose heights differ by less than this are the same.
 _TIE = 1e-4
+_WEAK_EVIDENCE, _NEAR_ZERO = 1.0, 0.05
 # From this standard deviation, on the logistic scale, the effects may be running off to infinity.
 # They are if doubling the whole predictor loses less than this, or if they have gone so far that
 # the integrand is a step.
@@ -87,21 +88,38 @@ def _climb(objective: MixedObjective, ladder: Ladder, settings: Settings, start:
         objective, rough = replace(objective, rule=rule), False
 
 
+def _highest(
+    objective: MixedObjective, ladder: Ladder, settings: Settings, start: Array | None
+) -> _Climbed:
+    """Climb once, and again from no variance if the data hardly favor any."""
+    (own,), coordinates = objective.starts(settings), objective.coordinates
+    best = _climb(
+        objective, ladder, settings, own if start is None else off_limits(objective, start)
+    )
+    without = objective.shapeless.evaluate(own[: coordinates.n_fixed]).value
+    # With a few groups of very different sizes, 0 can be a second maximum.
+    if without > best.solution.point.value - _WEAK_EVIDENCE and best.solution.stationary:
+        own[coordinates.spread] *= _NEAR_ZERO
+        other = _climb(objective, ladder, settings, own)
+        if other.solution.point.value > best.solution.point.value + _TIE:
+            return other
+    return best
+
+
 def _search(
     objective: MixedObjective, ladder: Ladder, settings: Settings, start: Array | None
 ) -> tuple[_Climbed, Array]:
     """Return the climb and its end. Estimated tails are held against their normal limit."""
+    limit = None if start is None else objective.limit(start)
     if not settings.maxiter and start is not None:
-        limit = objective.limit(start)
         return _climb(limit or objective, ladder, settings, start[: -1 if limit else None]), start
-    if start is None or objective.limit(start):
-        start = objective.starts(settings)[0]
-    best = _climb(objective, ladder, settings, off_limits(objective, start))
-    params = best.solution.point.params
+    best = _highest(objective, ladder, settings, None if limit else start)
+    params, steps = best.solution.point.params, best.solution.iterations
     if objective.likelihood.has_shape:
         normal = _climb(objective.with_cdf(Normal()), ladder, settings, params[:-1])
         if normal.solution.point.value > best.solution.point.value - _TIE:
-            best, params = normal, np.append(normal.solution.point.params, NORMAL_LIMIT)
+            params = np.append(normal.solution.point.params, NORMAL_LIMIT)
+            best = normal._replace(solution=normal.solution._replace(iterations=steps))
     return best, _snapped(objective, params)
 
 

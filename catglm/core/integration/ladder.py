@@ -22,8 +22,9 @@ LAPLACE = Rule(1)
 _SETTLED_SHIFT, _SETTLED_LOGLIKE, _SETTLED_SHARE = 0.004, 0.002, 2e-7
 _POOR_SHIFT = 0.25
 # A rule is affordable with this many nodes, or with this many values of eta in a pass.
-_FEW_NODES, _MOST_VALUES = 500, 3e7
-MOST_NODES, MOST_POINTS = 100_000, 301
+_FEW_NODES, _MOST_VALUES = 1400, 3e7
+# A unit's scores at all the nodes are held at once.
+_MOST_HELD, _MOST_NODES, MOST_POINTS = 1.5e8, 100_000, 301
 # A check is one pass where a fit is dozens, so it may cost this many times as much.
 _CHECK_ALLOWANCE = 7
 
@@ -55,10 +56,14 @@ def is_awkward(cdf: AnyCdf) -> bool:
     return not (isinstance(cdf, Cdf) and cdf.smooth and cdf.log_concave)
 
 
-def _affordable_nodes(objective: MixedObjective) -> float:
+def _equations(objective: MixedObjective) -> int:
     conditional = objective.plain.likelihood
-    equations = 2 if conditional.ratio.paired else conditional.predictor.n_equations
-    return min(MOST_NODES, max(_FEW_NODES, _MOST_VALUES / (objective.n_rows * equations)))
+    return 2 if conditional.ratio.paired else conditional.predictor.n_equations
+
+
+def most_nodes(objective: MixedObjective, largest_unit: float) -> int:
+    """Return the most nodes that a rule can have, given the rows of the largest unit."""
+    return max(1, int(min(_MOST_NODES, _MOST_HELD / (largest_unit * _equations(objective)))))
 
 
 @dataclass(frozen=True)
@@ -72,16 +77,19 @@ class Ladder:
     check: Rule | None = None
 
     @classmethod
-    def of(cls, objective: MixedObjective, points: int | None, nested: bool) -> Ladder:
-        """Return the ladder for the `points` that the user asked for, or for the default."""
-        if not nested:
-            return cls((LAPLACE,))
+    def of(cls, objective: MixedObjective, points: int | None, possible: int) -> Ladder:
+        """Return the ladder for the `points` that the user asked for, or for the default.
+
+        No rule that it adds has more than the `possible` nodes.
+        """
         awkward = is_awkward(objective.plain.likelihood.cdf)
-        dimensions, most = objective.dispersion.n_effects, _affordable_nodes(objective)
+        dimensions = objective.dispersion.n_effects
+        most = max(_FEW_NODES, _MOST_VALUES / (objective.n_rows * _equations(objective)))
         # In one dimension, three points would save next to nothing.
         offered = _AWKWARD if awkward else _USUAL[dimensions == 1 :]
 
         def above(points: int, nodes: float) -> list[Rule]:
+            nodes = min(nodes, possible)
             return [r for r in offered if r.points > points and r.points**dimensions <= nodes]
 
         if points is None:

@@ -26,7 +26,7 @@ from catglm.core.optimize.stepping import Constraints
 # the cdf has a corner, the step must be long enough for many nodes to pass it.
 _STEP, _STEP_OVER_CORNERS = 2e-4, 0.3
 _TOLERANCE, _LARGE_TOLERANCE = 1e-8, 2e-6
-_STARTING_SD, _STARTING_DF, _STARTING_TOLERANCE = 0.8, 8.0, 2e-3
+_STARTING_SD, _STARTING_DF, _STARTING_TOLERANCE = 0.8, 8.0, 0.5
 
 
 @dataclass
@@ -116,13 +116,14 @@ class MixedObjective(Objective):
         return replace(self, plain=self.plain.with_shape_fixed(cdf))
 
     @cached_property
-    def _shapeless(self) -> RowObjective:
+    def shapeless(self) -> RowObjective:
+        """The rows with the effects at 0, and any shape of the cdf at its start."""
         has_shape = self.likelihood.has_shape
         return self.plain.with_shape_fixed(Student(_STARTING_DF)) if has_shape else self.plain
 
     def starts(self, settings: Settings) -> list[Array]:
-        loose = Settings(tol=_STARTING_TOLERANCE * self.n_rows)
-        fixed = self._shapeless.search(loose, "unless separated").point.params
+        loose = Settings(tol=_STARTING_TOLERANCE)
+        fixed = self.shapeless.search(loose, "unless separated").point.params
         rows, columns = self.dispersion.entries
         shape = [math.log(_STARTING_DF)] * self.likelihood.has_shape
         start = np.concatenate([fixed, _STARTING_SD * (rows == columns), shape])
@@ -155,7 +156,7 @@ class MixedObjective(Objective):
 
     def constraints(self) -> Constraints | None:
         # An effect that moves all equations together cannot change their order.
-        inner = self._shapeless.constraints()
+        inner = self.shapeless.constraints()
         return inner and _OnLeading(inner, self.coordinates.n_fixed, self._n_others)
 
     def limit(self, params: Array) -> MixedObjective | None:
@@ -164,5 +165,5 @@ class MixedObjective(Objective):
 
     def separation(self, params: Array) -> Array | None:
         # What raises every row's probability at any effects raises their integral too.
-        lost = self._shapeless.separation(params[: self.coordinates.n_fixed])
+        lost = self.shapeless.separation(params[: self.coordinates.n_fixed])
         return None if lost is None else np.pad(lost, ((0, self._n_others), (0, 0)))

@@ -13,6 +13,7 @@ from catglm.core.integration.profile import BoundedProfile
 from catglm.core.optimize.profile import Profile
 from catglm.inference.hypotheses.intervals import summary_frame
 from catglm.inference.options import FitOptions
+from catglm.inference.protocol import Fit
 from catglm.inference.report import Section, estimate_section
 from catglm.messages import Finding
 from catglm.models.mixed import intraclass
@@ -64,6 +65,15 @@ class MixedFit(SingleFit):
         start = np.delete(self.estimate.params, self.specification.spread)
         return self.model.without_effects().solve(FitOptions(), start, "never")
 
+    def approximated_like(self, other: Fit) -> SingleFit:
+        """Refit by another fit's rule if that is coarser and unsettled, so that the errors cancel."""
+        theirs = other.specification.fitted if isinstance(other, MixedFit) else None
+        points = self.specification.fitted.rule.points
+        if theirs is None or theirs.accuracy.settled or theirs.rule.points >= points:
+            return self
+        specification = replace(self.specification, quadrature=theirs.rule.points)
+        return self.model.of(specification, self.sample).solve(self.options, self.estimate.params)
+
     def profile(self, index: int) -> Profile:
         objective = self.model.marginal_objective()
         limits = _RANGES.get(self.specification.parameters[index].effect, (-np.inf, np.inf))
@@ -84,7 +94,8 @@ class MixedFit(SingleFit):
             random.factors, random.by_factor, self.specification.fitted.groups
         ):
             block = np.eye(len(own)) if mixing is None else mixing[np.ix_(own, own)]
-            variances = np.einsum("ij,jkg,ik->ig", block, groups.modes.covariance, block)
+            covariance = groups.modes.covariance[: len(own), : len(own)]
+            variances = np.einsum("ij,jkg,ik->ig", block, covariance, block)
             errors, names = np.sqrt(np.maximum(variances, 0.0)), groups.names()
             for effect, mode, sd in zip(own, block @ groups.modes.values, errors):
                 frame = pd.DataFrame({"estimate": mode + 0.0, "sd": sd}, names)

@@ -13,7 +13,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.integration import fitting
 from catglm.core.integration.grouped import GroupedRows, GroupedSource
-from catglm.core.integration.ladder import LAPLACE, Ladder
+from catglm.core.integration.ladder import LAPLACE, Ladder, most_nodes
 from catglm.core.integration.marginal import Marginal
 from catglm.core.integration.objective import MixedObjective
 from catglm.core.optimize.row_objective import RowObjective
@@ -39,13 +39,20 @@ from catglm.results.request import Request
 from catglm.saving.values import State
 
 
-def _modes_of_part(
-    specification: MixedSpecification, marginal: Marginal, params: Array, part: Observations
+def _modes(
+    specification: MixedSpecification,
+    marginal: Marginal,
+    params: Array,
+    encoded: GroupedRows | None,
+    part: Observations,
 ) -> list[FittedGroups]:
+    """Return each factor's groups in one part of the rows, which may have been `encoded`."""
     if not len(part):
         return []
-    rows = specification.grouped(part)
-    return find_modes(specification.random, marginal, params, part.table, rows)
+    rows = encoded or specification.grouped(part)
+    return find_modes(
+        specification.random, specification.linked, marginal, params, part.table, rows
+    )
 
 
 class MixedModel(SingleModel):
@@ -121,20 +128,18 @@ class MixedModel(SingleModel):
 
     def _ladder(self, objective: MixedObjective) -> Ladder:
         specification = self.specification
-        ladder = Ladder.of(objective, specification.quadrature, specification.nested)
-        refusals.check_rule(specification, ladder.rules[0])
+        largest = min(max(counts.largest for counts in specification.counts), objective.n_rows)
+        most = most_nodes(objective, largest)
+        ladder = Ladder.of(objective, specification.quadrature, most if specification.nested else 1)
+        refusals.check_rule(specification, ladder.rules[0], most)
         return ladder.from_rule(specification.fitted and specification.fitted.rule)
 
     def _groups(self, objective: MixedObjective, params: Array) -> tuple[FittedGroups, ...]:
         """Find each factor's modes at public parameters."""
         specification, working = self.specification, objective.coordinates.to_working(params)
         marginal, own = objective.likelihood.at(working)
-        if isinstance(self.sample, Observations) and isinstance(self.grouped, GroupedRows):
-            parts = [
-                find_modes(specification.random, marginal, own, self.sample.table, self.grouped)
-            ]
-        else:
-            parts = self.sample.map(partial(_modes_of_part, specification, marginal, own))
+        encoded = self.grouped if isinstance(self.grouped, GroupedRows) else None
+        parts = self.sample.map(partial(_modes, specification, marginal, own, encoded))
         to_public = objective.coordinates.inverse_jacobian(working)
         return tuple(joined(list(factor), to_public) for factor in zip(*filter(None, parts)))
 

@@ -27,7 +27,10 @@ def _positions(labels: pd.Index, known: pd.Index) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FittedGroups:
-    """One factor's groups: their label in each of its expressions, and their working effects."""
+    """One factor's groups: their label in each of its expressions, and their working effects.
+
+    The covariance goes on to the effects of the groups that hold them.
+    """
 
     labels: list[pd.Index]
     modes: Modes
@@ -51,9 +54,8 @@ class FittedGroups:
         """Return each row's group among these, or -1 if it is new or missing."""
         found, present = np.full(len(table), -1), np.flatnonzero(factor.present(table))
         if len(present):
-            groups, labels = factor.numbered(
-                table.take(present) if len(present) < len(table) else table
-            )
+            given = table.take(present) if len(present) < len(table) else table
+            groups, labels = factor.numbered(given)
             levels, combinations, positions = self._lookup
             codes = pd.MultiIndex.from_arrays(list(map(_positions, labels, levels)))
             found[present] = positions[combinations.get_indexer(codes)][groups]
@@ -66,7 +68,12 @@ class FittedGroups:
 
 
 def find_modes(
-    random: RandomPart, marginal: Marginal, params: Array, table: Table, rows: GroupedRows
+    random: RandomPart,
+    linked: list[Array],
+    marginal: Marginal,
+    params: Array,
+    table: Table,
+    rows: GroupedRows,
 ) -> list[FittedGroups]:
     """Return each factor's groups in some rows, which are the table's in another order."""
     blocks = rows.blocks(marginal.width)
@@ -74,11 +81,11 @@ def find_modes(
         by_block = [marginal.modes(params, block) for block in blocks]
     values, covariance, slopes = (np.concatenate(part, axis=-1) for part in zip(*by_block))
     found = []
-    for factor, own in zip(random.factors, random.by_factor):
+    for factor, own, held in zip(random.factors, random.by_factor, linked):
         groups, labels = factor.numbered(table)
         cells = np.zeros(len(labels[0]), np.intp)
         cells[groups[rows.positions[rows.cells.starts]]] = np.arange(len(rows.cells))
-        parts = (values[own], covariance[np.ix_(own, own)], slopes[own])
+        parts = (values[own], covariance[np.ix_(held, held)], slopes[own])
         found.append(FittedGroups(labels, Modes(*(part.take(cells, -1) for part in parts))))
     return found
 

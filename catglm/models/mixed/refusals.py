@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from catglm.core.distributions.cdfs import Laplace
-from catglm.core.integration.ladder import MOST_NODES, MOST_POINTS, is_awkward
+from catglm.core.integration.ladder import MOST_POINTS, is_awkward
 from catglm.core.integration.rules import Rule
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
@@ -47,7 +47,7 @@ def check_options(options: FitOptions) -> None:
         )
 
 
-def check_rule(specification: MixedSpecification, rule: Rule) -> None:
+def check_rule(specification: MixedSpecification, rule: Rule, most_nodes: int) -> None:
     """Refuse a rule that the groups or the cdf do not allow."""
     effects, points = len(specification.random.effects), specification.quadrature or 1
     if points > 1 and not specification.nested:
@@ -55,10 +55,11 @@ def check_rule(specification: MixedSpecification, rule: Rule) -> None:
             "With crossed factors the integral does not split by group, so only Laplace's method"
             " applies. Remove quadrature=."
         )
-    if points > MOST_POINTS or rule.points**effects > MOST_NODES:
+    if points > MOST_POINTS or rule.points**effects > most_nodes:
         raise ValueError(
-            f"{rule.points} points for each of {effects} effects are too many: the limits are"
-            f" {MOST_POINTS} points and {MOST_NODES:,} nodes in all. Lower quadrature=, or remove it."
+            f"{rule.points} points for each of {effects} effects are too many: on these groups the"
+            f" limits are {MOST_POINTS} points and {most_nodes:,} nodes in all. Lower quadrature=,"
+            " or remove it."
         )
     if rule.points == 1 and isinstance(specification.cdf, Laplace):
         remedy = "Remove quadrature=1" if specification.quadrature else "Use fewer random effects"

@@ -162,6 +162,25 @@ class MixedSpecification(SingleSpecification):
         count = len(self.random.effects) if self.effects == "fitted" and self.fitted else 0
         return [replace(self, nudge=(effect, step)) for effect in range(count)]
 
+    @cached_property
+    def linked(self) -> list[Array]:
+        """Each factor's effects, followed by those of the factors that it is nested in."""
+        by_factor = self.random.by_factor
+        return [
+            np.concatenate([own, *(by_factor[outer] for outer in counts.within)])
+            for own, counts in zip(by_factor, self.counts)
+        ]
+
+    def _nudges(self, groups: Sequence[FittedGroups], found: list[Array]) -> Array:
+        """Move the effects (d, n) along one axis of the innermost known group's covariance."""
+        assert self.nudge is not None
+        (effect, step), moves = self.nudge, np.zeros((len(self.random.effects), len(found[0])))
+        for factor in np.argsort([counts.count for counts in self.counts]):
+            linked, known = self.linked[factor], np.flatnonzero(found[factor] >= 0)
+            roots = groups[factor].root[..., found[factor][known]]
+            moves[np.ix_(linked, known)] = step * (linked == effect) @ roots
+        return moves
+
     def _fitted_effects(
         self, params: Array, table: Table, with_slopes: bool
     ) -> tuple[Array, Array, Array | None]:
@@ -170,21 +189,18 @@ class MixedSpecification(SingleSpecification):
         effects, unknown = np.zeros(shape), np.full(shape, self.effects != "zero")
         if self.effects != "fitted" or self.fitted is None:
             return effects, unknown, None
-        slopes = np.zeros((shape[0], len(params), shape[1])) if with_slopes else None
-        change = params - self.fitted.params
-        for factor, own, groups in zip(
-            self.random.factors, self.random.by_factor, self.fitted.groups
-        ):
-            at = groups.find(factor, table)
-            unknown[own], known = at < 0, at >= 0
-            effects[own] = groups.modes.values[:, at] * known
-            if change.any():
-                effects[own] += change @ groups.modes.slopes[..., at] * known
-            if self.nudge is not None and self.nudge[0] in own:
-                effects[own] += self.nudge[1] * groups.root[:, own == self.nudge[0], at] * known
+        change, groups = params - self.fitted.params, self.fitted.groups
+        slopes = (
+            np.zeros((shape[0], len(params), shape[1])) if with_slopes or change.any() else None
+        )
+        found = [own.find(factor, table) for factor, own in zip(self.random.factors, groups)]
+        for own, at, fitted in zip(self.random.by_factor, found, groups):
+            unknown[own], effects[own] = at < 0, fitted.modes.values[:, at] * (at >= 0)
             if slopes is not None:
-                slopes[own] = groups.modes.slopes[..., at] * known
-        return effects, unknown, slopes
+                slopes[own] = fitted.modes.slopes[..., at] * (at >= 0)
+        if slopes is not None:
+            effects += change @ slopes
+        return effects + self._nudges(groups, found) if self.nudge else effects, unknown, slopes
 
     def _predicted(self, params: Array, table: Table, effects: Array, unknown: Array) -> Predicted:
         return Predicted(

@@ -27,7 +27,7 @@ def random_facts(specification: MixedSpecification) -> Iterator[list[str]]:
     """Name the random terms, their groups, and how they were integrated."""
     random = specification.random
     terms = " + ".join(term.spelling for term in random.terms)
-    yield ["Random effects", f"{terms}: normal, and added to the slopes' terms"]
+    yield ["Random effects", f"{terms}, normal, added to b'x"]
     for factor, counts in zip(random.factors, specification.counts):
         sizes = " to ".join(dict.fromkeys(f"{n:,.10g}" for n in (counts.smallest, counts.largest)))
         yield [f"Groups of {factor.name}", f"{counts.count:,}, with {sizes} observations each"]

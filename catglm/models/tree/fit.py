@@ -16,6 +16,7 @@ from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.parameters import ModelTerm, qualified
+from catglm.inference.protocol import Fit
 from catglm.inference.report import Section
 from catglm.inference.variance.uncertainty import Uncertainty
 from catglm.messages import Finding
@@ -87,10 +88,21 @@ class TreeFit(BaseFit):
 
     def conditional(self) -> TreeFit:
         fits = {name: fit.conditional() for name, fit in self.fits.items()}
+        return self._with_fits(fits, FitOptions())
+
+    def approximated_like(self, other: Fit) -> TreeFit:
+        """Refit each node whose integral the other fit's node of that name approximates."""
+        fits = {
+            name: fit.approximated_like(other.components.get(name, fit))
+            for name, fit in self.fits.items()
+        }
+        return self._with_fits(fits, self.options)
+
+    def _with_fits(self, fits: dict[str, SingleFit], options: FitOptions) -> TreeFit:
         if fits == self.fits:
             return self
         model = self.model.with_nodes({name: fit.model for name, fit in fits.items()})
-        return TreeFit(model, fits, FitOptions())
+        return TreeFit(model, fits, options)
 
     def own_findings(self) -> Iterator[Finding]:
         for name, fit in self.components.items():
