@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,17 +12,13 @@ import pandas as pd
 from scipy import special
 
 from catglm.core import Array
-from catglm.core.rows import block_slices
-from catglm.core.threads import map_blocks
-from catglm.data.columns import Coded, Table, concatenate, match_labels
+from catglm.data.columns import match_labels
 from catglm.data.sample import Observations
-from catglm.inference.effects.prediction import probabilities
+from catglm.inference.hypotheses.nesting import check_same_family, is_nested
 from catglm.inference.hypotheses.wald import chi2_pvalue
 from catglm.inference.protocol import Fit, fit_of, require_likelihood, require_maximum
 from catglm.inference.report import Report, Reportable, Section, pvalue_text
-from catglm.inference.variance.estimators import ModelBased
 
-_POSITIONS = 2**17
 # A statistic below this is 0, to the precision of two integrated likelihoods.
 _NO_GAIN = 1e-6
 
@@ -77,131 +74,6 @@ def check_same_rows(first: Fit, second: Fit) -> Array:
     if not weights:
         raise ValueError("The fits use different weights. Fit both with the same ones.")
     return order
-
-
-def _check_same_family(small: Fit, large: Fit) -> None:
-    if len(small.components) > 1 or len(large.components) > 1:
-        return
-    first, second = (next(iter(fit.components.values())).likelihood for fit in (small, large))
-    frees_shape = second.predictor.n_shape and first.cdf.name.startswith(
-        ("student", "cauchy", "normal")
-    )
-    for part, names, same in (
-        ("ratio", (first.ratio.name, second.ratio.name), False),
-        ("cdf", (first.cdf.name, second.cdf.name), frees_shape),
-    ):
-        if names[0] != names[1] and not same:
-            raise ValueError(
-                f"The fits have a different {part} ({names[0]} and {names[1]}), so they are not "
-                "nested. Compare them by AIC or BIC, with compare()."
-            )
-
-
-def _telling_rows(part: Observations) -> Array:
-    """Return rows that show every level, and the extremes of every number."""
-    found = [np.empty(0, np.intp)]
-    for column in part.table.columns.values() if len(part) else ():
-        if isinstance(column, Coded):
-            found.append(np.unique(column.codes, return_index=True)[1][:1000])
-        else:
-            found += [np.ravel(column.argmin(axis=0)), np.ravel(column.argmax(axis=0))]
-    return np.concatenate(found)
-
-
-def _excerpt(fit: Fit, telling: Array, stride: int) -> Observations:
-    parts = fit.sample.map(
-        lambda part: part.take(
-            np.union1d(telling[telling < len(part)], np.arange(0, len(part), stride))
-        )
-    )
-    parts = [part for part in parts if len(part)]
-    columns = {
-        name: concatenate([part.table.columns[name] for part in parts])
-        for name in parts[0].table.columns
-    }
-    size = sum(map(len, parts))
-    return replace(
-        parts[0],
-        table=Table(columns, size),
-        codes=np.zeros(size, np.intp),
-        weights=None,
-        labels=pd.RangeIndex(size),
-        positions=None,
-        grouped=False,
-    )
-
-
-def _typical_params(fit: Fit, table: Table) -> Array:
-    """Return a point of the model that is special in no way."""
-    estimate, rng = fit.estimate, np.random.default_rng(0)
-    size = np.sqrt(fit.sample.nobs) / 30 * (not estimate.diverging.any())
-    for _ in range(12):
-        params = estimate.params + size * estimate.covariance.factor @ rng.normal(
-            size=estimate.covariance.factor.shape[1]
-        )
-        if not np.isnan(probabilities(fit.specification, params, table)).any():
-            return params
-        size /= 2
-    return estimate.params
-
-
-def _likelihoods_by_position(fit: Fit, params: Array) -> Array:
-    """Sum the probabilities of the observed responses by position in their part, wrapping round."""
-    specification = fit.specification
-
-    def sums(part: Observations) -> Array:
-        blocks = map_blocks(
-            lambda at: np.exp(specification.row_loglikes(params, part.take(at))),
-            block_slices(len(part), 64),
-        )
-        return np.bincount(
-            np.arange(len(part)) % _POSITIONS,
-            np.nan_to_num(np.concatenate(list(blocks))),
-            _POSITIONS,
-        )
-
-    return np.sum(fit.sample.map(sums), axis=0)
-
-
-def _is_nested(small: Fit, large: Fit, order: Array) -> bool:
-    """Tell whether `large` can reproduce what `small` predicts, by fitting it to just that.
-
-    This needs no rule for any kind of model, and sees through recoded terms and equivalent trees.
-    The fit is to an excerpt, which grows by any other rows where the two models then disagree.
-    """
-    n_slopes = sum(parameter.effect != "intercept" for parameter in large.specification.parameters)
-    n_rows = small.sample.totals.n_observations
-    stride = max(1, n_rows // max(4000 // len(order), 2 * n_slopes + 10))
-    telling = np.concatenate(
-        [rows for fit in (small, large) for rows in fit.sample.map(_telling_rows)]
-    )
-    for _ in range(4):
-        table = _excerpt(small, telling, stride).table
-        params = _typical_params(small, table)
-        target = probabilities(small.specification, params, table)[order]
-        target[target < 1e-13] = 0.0
-        rows = _excerpt(large, telling, stride)
-        repeated = rows.take(np.tile(np.arange(len(rows)), len(order)))
-        synthetic = repeated.reweighted(np.repeat(np.arange(len(order)), len(rows)), target.ravel())
-        mimic = large.refit(sample=synthetic, variance=ModelBased(), maxiter=200, tol=None)
-        if not special.xlogy(target, target).sum() - mimic.estimate.loglike < 1e-6:
-            return False
-        if stride == 1:
-            break
-        if mimic.specification.names != large.specification.names:
-            # The excerpt is too thin to tell some columns apart.
-            stride = max(1, stride // 10)
-            continue
-        gaps = np.abs(
-            _likelihoods_by_position(small, params)
-            - _likelihoods_by_position(large, mimic.estimate.params)
-        )
-        if not (gaps > 1e-5).any():
-            break
-        telling = np.append(
-            telling, np.add.outer(np.argsort(-gaps)[:50], np.arange(0, n_rows, _POSITIONS))
-        )
-    return True
 
 
 def _count(fit: Fit, effect: str) -> int:
@@ -309,17 +181,15 @@ def lr_test(*fits: Any) -> LRTest:
             fit, "A likelihood ratio test", "wald_test() or anova(method='wald') on the larger fit"
         )
         require_maximum(fit, "A likelihood ratio test")
+    # Integrals that are approximated differently would compare the approximations.
+    ordered = [reduce(lambda one, other: one.approximated_like(other), ordered, f) for f in ordered]
     notes = [
         f"Model {i} {text}." for i, fit in enumerate(ordered, start=1) if (text := caveat(fit))
     ]
     for small, large in pairwise(ordered):
         order = check_same_rows(small, large)
-        _check_same_family(small, large)
-        if not (
-            len(small.estimate.params) < len(large.estimate.params)
-            and large.specification.extends(small.specification)
-            and _is_nested(small.conditional(), large.conditional(), order)
-        ):
+        check_same_family(small, large)
+        if not is_nested(small, large, order):
             raise ValueError(
                 f"The models are not nested: {small.specification} is not a special case of "
                 f"{large.specification} with fewer parameters. Compare them by AIC or BIC."

@@ -15,7 +15,7 @@ from catglm.core.optimize.nearby import nearby_maximum
 from catglm.inference.hypotheses.likelihood_ratio import caveat
 from catglm.inference.parameters import ModelTerm, Parameter, positions_by_column
 from catglm.inference.protocol import Component, Fit
-from catglm.inference.variance.resampling import is_plain, is_regular
+from catglm.inference.variance.resampling import crosses, is_plain, is_regular
 from catglm.messages import FitError
 
 Changes = Mapping[ModelTerm, str | None]
@@ -47,9 +47,10 @@ class Height(NamedTuple):
 
 
 class Surface(NamedTuple):
-    """A model, a point near its maxima of interest, and the score and the curvature there."""
+    """A model and those of its nodes, with the score and the curvature at a point."""
 
     model: Any
+    parts: list[Any]
     point: Array
     score: Array
     inverse: Covariance
@@ -58,7 +59,8 @@ class Surface(NamedTuple):
     def of(cls, fit: Fit) -> Surface:
         """Describe a fit's own model at its maximum."""
         params = fit.estimate.params
-        return cls(fit.model, params, np.zeros(len(params)), fit.estimate.covariance)
+        parts = [part.model for part in fit.components.values()]
+        return cls(fit.model, parts, params, np.zeros(len(params)), fit.estimate.covariance)
 
     def held(self, combinations: Array) -> Height | None:
         """Return the maximum where some combinations (m, k) are 0, if it is close by."""
@@ -77,18 +79,9 @@ class Surface(NamedTuple):
             _DECREMENT,
             max(float(self.score @ (start - self.point)), 0.0),
         )
-        if found is None or self._crosses(found[0]):
+        if found is None or crosses(self.parts, found[0]):
             return None
         return Height(found[1], len(start) - len(combinations))
-
-    def _crosses(self, params: Array) -> bool:
-        likelihood = getattr(self.model.specification, "likelihood", None)
-        if likelihood is None or not likelihood.can_cross:
-            return False
-        return self.model.source.total(
-            lambda rows: (np.diff(likelihood.eta(params, rows)[0], axis=0) <= 0).any(),
-            likelihood.predictor.n_equations,
-        )
 
 
 def zero_or_equal(
@@ -160,4 +153,4 @@ class Revisions:
         inverse = DenseInformation(information).inverse()
         if inverse is None or (inverse.variances() * information.diagonal()).max() > _ALIASED:
             return None
-        return Surface(model, start, score, inverse)
+        return Surface(model, [model], start, score, inverse)

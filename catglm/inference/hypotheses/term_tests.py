@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
@@ -14,7 +15,7 @@ from catglm.inference.hypotheses.likelihood_ratio import caveat
 from catglm.inference.hypotheses.linearity import Curve, curves
 from catglm.inference.hypotheses.revisions import Changes, Height, Revisions, Surface, zero_or_equal
 from catglm.inference.hypotheses.trend import allows_trend, trend_scores
-from catglm.inference.hypotheses.wald import JointTest, joint_test, require_errors
+from catglm.inference.hypotheses.wald import JointTest, joint_test, require_errors, without_errors
 from catglm.inference.parameters import SLOPES, ModelTerm
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import (
@@ -24,12 +25,15 @@ from catglm.inference.protocol import (
     require_likelihood,
     require_maximum,
 )
+from catglm.inference.variance.replicates import Replicated
 from catglm.inference.variance.resampling import is_plain, is_regular
 from catglm.messages import FitError, check_choice
 
 _METHODS = ("lr", "wald", "score")
 # With more categories than this, a slope for each is too slow and weak a default test.
 _MANY_CATEGORIES = 20
+# Giving a term of more columns than this a new effect is too slow, and often separated, to fit.
+_MANY_COLUMNS = 100
 
 
 def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "wald") -> str:
@@ -95,10 +99,15 @@ class _Tester:
             return _wald(large, zero_or_equal(large.specification.parameters, terms, equal))
         # The score test is the Wald test of one scoring step away from the smaller fit.
         information = "expected" if is_plain(fit) else "observed"
-        large = fit.refit(larger, start=_revised(fit, smaller), maxiter=0, information=information)
-        params = large.estimate.params + large.estimate.covariance.times(large.score())
+        small = _revised(fit, smaller)
+        large = fit.refit(larger, start=small, maxiter=0, information=information)
+        score, estimate = large.score(), large.estimate
+        step = estimate.covariance.times(score)
+        regular = small.estimate.converged and not small.estimate.n_binding
+        if regular and not (fit.options.variance.robust or without_errors(large).any()):
+            return JointTest(float(score @ step), len(score) - len(small.estimate.params))
         hypothesis = zero_or_equal(large.specification.parameters, terms, equal)
-        return joint_test(large, hypothesis @ params, hypothesis)
+        return joint_test(large, hypothesis @ (estimate.params + step), hypothesis)
 
 
 def _margins(fit: Fit, terms: list[ModelTerm], effect: str) -> list[ModelTerm]:
@@ -212,12 +221,21 @@ def anova(fit: Fit, method: str | None = None, *, nonlinear: bool = False) -> pd
     return _table(method, tests)
 
 
+def _is_wide(fit: Fit, terms: Collection[ModelTerm]) -> bool:
+    widths = Counter(parameter.model_term for parameter in fit.specification.parameters)
+    return any(widths[term] > _MANY_COLUMNS for term in terms)
+
+
 def _parallel_method(fit: Fit, method: str | None, terms: list[ModelTerm]) -> str:
     parts = [fit.components[node] for node in {term.node for term in terms}]
     thin = any(is_thin(part.sample.totals.counts) for part in parts)
     many = thin or any(len(part.equations) > _MANY_CATEGORIES for part in parts)
     if method is None and many and allows_trend(fit, terms):
         method = "trend"
+    elif method is None and not is_penalized(fit):
+        # A Wald test would fit each larger model again under every replicate.
+        if _is_wide(fit, terms) or isinstance(fit.options.variance, Replicated):
+            method = "score"
     method = _settle(fit, method, (*_METHODS, "brant", "trend"))
     if thin and method in _METHODS:
         remedy = "Use method='trend', or merge" if allows_trend(fit, terms) else "Merge"
@@ -248,10 +266,10 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     Parameters
     ----------
     method : {"lr", "wald", "score", "brant", "trend"}, optional
-        By default "lr"; "wald" for clustered, penalized or sampling-weighted fits; and "trend"
-        for many or thin categories. "score" needs no refit. "brant" compares binary fits at the
-        cuts of a cumulative model. "trend" is a score test against slopes that are quadratic in
-        the rank of the category.
+        By default "lr"; "wald" for clustered, penalized or sampling-weighted fits; "trend" for
+        many or thin categories; and "score", which needs no refit, under replicate weights or if a
+        term has over 100 columns. "brant" compares binary fits at the cuts of a cumulative model.
+        "trend" is a score test against slopes that are quadratic in the category's rank.
 
     Returns
     -------
@@ -294,8 +312,8 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     Parameters
     ----------
     method : {"lr", "wald", "score"}, optional
-        By default "lr", or "score" for clustered or sampling-weighted fits. With two categories the
-        scale is weakly determined, and the Wald test rejects far too often.
+        By default "lr", or "score" for clustered or sampling-weighted fits, or if a term has over
+        100 columns. With two categories the Wald test rejects far too often.
 
     Returns
     -------
@@ -304,6 +322,8 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     """
     if is_penalized(fit):
         raise ValueError("scale_test needs scale terms, which a penalized fit cannot have.")
+    if method is None and _is_wide(fit, fit.specification.terms):
+        method = "score"
     method = _settle(fit, method, _METHODS, robust="score")
     terms, tester = fit.specification.terms, _Tester(fit, method)
     tests = {

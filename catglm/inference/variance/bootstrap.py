@@ -198,6 +198,18 @@ def _measure(
     return as_values(statistic(refit.fit.results())).to_numpy()
 
 
+def resampled(
+    fit: Fit, statistic: Callable[[Any], Any] | None, replications: int, seed: Any, progress: bool
+) -> list[Array | None]:
+    """Return the statistic or the parameters on each resample; None where it has no estimates."""
+    rows = fit.sample.in_memory("The bootstrap")
+    refitter, resamples = Refitter(fit, rows), _resamples(fit, rows, stream(seed, "bootstrap"))
+    return [
+        _measure(fit, refitter, statistic, next(resamples))
+        for _ in progress_bar(range(replications), "bootstrap", progress)
+    ]
+
+
 def bootstrap(
     fit: Fit,
     replications: int = 500,
@@ -243,12 +255,7 @@ def bootstrap(
         df = np.minimum(df, len(np.unique(units)) - 1)
     if isinstance(variance, Replicated):
         replications = replicate_weights(rows).shape[1]
-    refitter = Refitter(fit, rows)
-    resamples = _resamples(fit, rows, stream(seed, "bootstrap"))
-    found = [
-        _measure(fit, refitter, statistic, next(resamples))
-        for _ in progress_bar(range(replications), "bootstrap", progress)
-    ]
+    found = resampled(fit, statistic, replications, seed, progress)
     kept = [values for values in found if values is not None]
     if len(kept) < 2:
         raise ValueError(

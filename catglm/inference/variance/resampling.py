@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from catglm.core import Array
+from catglm.core.likelihood import Likelihood
 from catglm.core.optimize.nearby import nearby_maximum
-from catglm.core.rows import block_slices
+from catglm.core.rows import Rows, block_slices
 from catglm.data.sample import REPLICATES, Observations
 from catglm.inference.variance.estimators import ModelBased
 from catglm.inference.variance.leverage import scores_along
@@ -45,8 +47,24 @@ def is_plain(fit: Fit) -> bool:
 def is_regular(fit: Fit) -> bool:
     """Tell whether a fit is at a smooth maximum, from which `nearby_maximum` can set out."""
     estimate = fit.estimate
-    free = not any(p.options.penalty or p.likelihood.can_cross for p in fit.components.values())
-    return free and estimate.converged and not estimate.at_limit.any()
+    penalized = any(part.options.penalty for part in fit.components.values())
+    return estimate.converged and not (penalized or estimate.at_limit.any() or estimate.n_binding)
+
+
+def crosses(models: Iterable[Any], params: Array) -> bool:
+    """Tell whether cumulative curves cross at some row of the models that share out `params`."""
+    for model in models:
+        likelihood, size = model.specification.likelihood, len(model.specification.names)
+        own, params = params[:size], params[size:]
+        if likelihood.can_cross:
+            check = partial(_crosses, likelihood, own[: likelihood.predictor.size])
+            if model.source.total(check, likelihood.predictor.n_equations):
+                return True
+    return False
+
+
+def _crosses(likelihood: Likelihood, params: Array, rows: Rows) -> bool:
+    return bool((np.diff(likelihood.eta(params, rows)[0], axis=0) <= 0).any())
 
 
 class Refitter:
@@ -137,4 +155,5 @@ class Refitter:
             _PRECISION**2 * (first @ first),
             first @ first,
         )
-        return None if found is None else found[0]
+        models = [part.model for part in fit.components.values()]
+        return None if found is None or crosses(models, found[0]) else found[0]

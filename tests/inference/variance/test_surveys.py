@@ -131,7 +131,8 @@ def test_replicates_feed_every_tool(survey):
         lambda one: one.standardized("g").means.se,
         lambda one: one.anova().statistic ** 0.5,
         lambda one: one.scale_test().statistic ** 0.5,
-        lambda one: one.parallel_test().statistic["x"] ** 0.5,
+        lambda one: one.parallel_test("wald").statistic["x"] ** 0.5,
+        lambda one: one.parallel_test("score").statistic["x"] ** 0.5,
         lambda one: one.parallel_test("trend").statistic["x"] ** 0.5,
     ):
         np.testing.assert_allclose(tool(fit), tool(reference), rtol=0.08)
