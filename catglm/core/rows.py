@@ -26,7 +26,7 @@ _ROW_FIELDS = ("x", "y", "weights", "offset", "attributes", "available")
 
 def block_slices(n_rows: int, width: int, stretch: int = 1) -> list[slice]:
     """Cut rows into even blocks, for work that holds `width` numbers a row."""
-    size = stretch * min(_BLOCK_ROWS, max(1, _BLOCK_NUMBERS // max(width, 1)))
+    size = stretch * min(_BLOCK_ROWS, max(1, stretch * _BLOCK_NUMBERS // max(width, 1)))
     if n_rows <= size:
         return [slice(0, n_rows)]
     count = -(-n_rows // size)

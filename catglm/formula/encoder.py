@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import patsy
@@ -156,29 +156,26 @@ class Encoder:
             return factor.column(part.full, part.column, own[rows])
         return own[rows, part.column] if own.ndim > 1 else own[rows]
 
-    def _fill(self, values: Mapping[str, Values], task: tuple[Regressor, Array]) -> None:
-        regressor, out = task
-        out[:] = self._part(values, regressor.parts[0], slice(None))
-        for part in regressor.parts[1:]:
-            out *= self._part(values, part, slice(None))
-        _check_values(out, regressor)
-
     def dense_columns(
         self, values: Mapping[str, Values], regressors: Sequence[Regressor], n: int
     ) -> Array:
         """Multiply out some regressors from their factors' values, (p, n)."""
         x = np.empty((len(regressors), n))
         with np.errstate(all="ignore"):
-            for task in zip(regressors, x):
-                self._fill(values, task)
+            for regressor, column in zip(regressors, x):
+                column[:] = self._part(values, regressor.parts[0], slice(None))
+                for part in regressor.parts[1:]:
+                    column *= self._part(values, part, slice(None))
+                _check_values(column, regressor)
         return x
 
     def sparse_columns(
         self, values: Mapping[str, Values], regressors: Sequence[Regressor]
     ) -> MixedColumns:
         """Multiply out regressors whose first parts are columns of one sparse matrix."""
-        leaders = [(values[r.parts[0].factor], r.parts[0]) for r in regressors]
-        x = leaders[0][0].matrix[:, [_position(*leader) for leader in leaders]].tocsc()
+        leaders = [cast(SparseColumn, values[r.parts[0].factor]) for r in regressors]
+        positions = [_position(column, r.parts[0]) for column, r in zip(leaders, regressors)]
+        x = leaders[0].matrix[:, positions].tocsc()
         with np.errstate(all="ignore"):
             for regressor, start, stop in zip(regressors, x.indptr, x.indptr[1:]):
                 for part in regressor.parts[1:]:
@@ -294,7 +291,7 @@ class Storage:
         x = encoder.dense_columns(values, [regressors[i] for i in dense], len(table))
         if len(dense) == len(regressors):
             return x
-        blocks = [
+        blocks: list[tuple[list[int], Columns]] = [
             (dense, x),
             *(
                 (list(group), encoder.sparse_columns(values, list(group.values())))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from benchmarks.workloads import covariates, cut, terms
+from workloads import Workload, covariates, cut, fit, terms
 
 
 def risk_grades(n=30_000, n_postcodes=800, p=20, n_categories=5, n_separated=3, seed=5):
@@ -38,3 +38,14 @@ def sparse_pipeline(data):
 
 
 GRADES = f"y ~ postcode + industry + {terms(1, 20)}"
+
+WORKLOADS = [
+    Workload(
+        "30,000 rows, factors of 800 and 40 levels, 20 numbers, 3 levels separated",
+        2,
+        risk_grades,
+        fit(GRADES),
+        python_peers={"scikit-learn sparse pipeline": sparse_pipeline},
+        llf_tolerance=0.05,  # The peer fits a ridge multinomial, which is another model.
+    ),
+]

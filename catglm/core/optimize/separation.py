@@ -63,7 +63,7 @@ class _Margins:
     def _along(self, directions: sparse.csr_array, rows: Rows, chosen: Array) -> sparse.csr_array:
         """Return the growth of the chosen margins (rivals, n) along each direction, (m, r)."""
         ratio, found = self.likelihood.ratio, [sparse.csr_array((0, directions.shape[0]))]
-        for rival in np.flatnonzero(chosen.any(axis=1)):
+        for rival in np.flatnonzero(chosen.any(axis=1)).tolist():
             own = rows.take(np.flatnonzero(chosen[rival]))
             margin = ratio.margin(rival, own.y, rows.n_equations)
             found.append(self._growth(directions, own, margin, ratio.paired))

@@ -10,15 +10,16 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
+from scipy.sparse import csc_array, csr_array
 
 from catglm.core import Array
 
-Matrix = Array | sparse.sparray
+Matrix: TypeAlias = Array | sparse.sparray
 
 # BLAS is slow on the Gram matrix of this few columns, so several are best taken together.
 _MOST_PAIRED = 40
@@ -41,25 +42,31 @@ class MixedColumns:
 
     is_dense: Array
     dense: Array
-    entries: sparse.csc_array
-    contrast: sparse.csr_array | None = None
+    entries: csc_array
+    contrast: csr_array | None = None
 
     # Makes numpy leave ``array @ columns`` and ``array * columns`` to this class.
     __array_priority__ = 100.0
 
+    def __post_init__(self) -> None:
+        # Multiples share their indices, so scipy must never have cause to sort those in place.
+        if not self.entries.has_canonical_format:
+            vars(self)["entries"] = self.entries.copy()
+            self.entries.sum_duplicates()
+
     @classmethod
-    def sparse(cls, entries: Any, contrast: Any = None) -> MixedColumns:
+    def sparse(cls, entries: Matrix, contrast: csr_array | None = None) -> MixedColumns:
         """Hold a sparse matrix (cells, n)."""
         size = (entries if contrast is None else contrast).shape[0]
         dense = np.empty((0, entries.shape[1]))
-        return cls(np.zeros(size, bool), dense, sparse.csc_array(entries, dtype=float), contrast)
+        return cls(np.zeros(size, bool), dense, csc_array(entries, dtype=float), contrast)
 
     @classmethod
-    def indexed(cls, codes: Array, values: Array, contrast: sparse.csr_array) -> MixedColumns:
+    def indexed(cls, codes: Array, values: Array, contrast: csr_array) -> MixedColumns:
         """Hold ``contrast[:, codes] * values`` with one index for each row."""
         index = np.int32 if max(len(codes), contrast.shape[1]) < 2**31 else np.intp
         layout = (values, codes.astype(index), np.arange(len(codes) + 1, dtype=index))
-        entries = sparse.csc_array(layout, shape=(contrast.shape[1], len(codes)))
+        entries = csc_array(layout, shape=(contrast.shape[1], len(codes)))
         if np.bincount(contrast.indices).max(initial=0) <= 1:
             return cls.sparse(contrast.tocsc() @ entries)  # No more entries, and one step fewer.
         return cls.sparse(entries, contrast)
@@ -101,11 +108,11 @@ class MixedColumns:
         by_cell = others if self.contrast is None else self.contrast.T @ others
         return coefficients[..., self.positions[0]] @ self.dense + (self.entries.T @ by_cell).T
 
-    def weighted_entries(self, weights: Array | float) -> sparse.csc_array:
+    def weighted_entries(self, weights: Array | float) -> csc_array:
         """Return the entries, each multiplied by its row's weight."""
         old = self.entries
         factors = np.repeat(np.broadcast_to(weights, old.shape[1]), np.diff(old.indptr))
-        return sparse.csc_array((old.data * factors, old.indices, old.indptr), shape=old.shape)
+        return csc_array((old.data * factors, old.indices, old.indptr), shape=old.shape)
 
     def __mul__(self, weights: Array | float) -> MixedColumns:
         return replace(self, dense=self.dense * weights, entries=self.weighted_entries(weights))
@@ -142,7 +149,7 @@ class MixedColumns:
             return replace(self, dense=dense, contrast=sparse.diags_array(factors) @ self.contrast)
         old = self.entries
         layout = (old.data * factors.take(old.indices), old.indices, old.indptr)
-        return replace(self, dense=dense, entries=sparse.csc_array(layout, shape=old.shape))
+        return replace(self, dense=dense, entries=csc_array(layout, shape=old.shape))
 
 
 Columns = Array | MixedColumns
@@ -156,7 +163,7 @@ def densified(matrix: Matrix) -> Array:
 def _mixed(x: Columns) -> MixedColumns:
     if isinstance(x, MixedColumns):
         return x
-    return MixedColumns(np.ones(len(x), bool), x, sparse.csc_array((0, x.shape[1])))
+    return MixedColumns(np.ones(len(x), bool), x, csc_array((0, x.shape[1])))
 
 
 def dense_part(x: Columns) -> Array:
@@ -216,7 +223,7 @@ def products(x: Columns, values: Array) -> Columns:
     return MixedColumns(
         np.repeat(x.is_dense, q),
         products(x.dense, values),
-        sparse.csc_array(layout, shape=(old.shape[0] * q, n)),
+        csc_array(layout, shape=(old.shape[0] * q, n)),
         None if x.contrast is None else sparse.kron(x.contrast, sparse.eye_array(q), format="csr"),
     )
 
@@ -234,7 +241,7 @@ def placed(pieces: Sequence[tuple[Matrix, Array, Array]], shape: tuple[int, int]
 def triplets(matrix: Matrix) -> tuple[Array, Array, Array]:
     """List a matrix's entries: their values, rows and columns."""
     if isinstance(matrix, np.ndarray):
-        row, column = np.indices(matrix.shape, np.int32).reshape(2, -1)
+        row, column = np.indices(matrix.shape, np.dtype(np.int32)).reshape(2, -1)
         return matrix.ravel(), row, column
     entries = matrix.tocoo()
     return entries.data, entries.row, entries.col
@@ -254,7 +261,8 @@ def cross(first: Columns, second: Columns) -> Matrix:
         return first @ second.T
     if not isinstance(first, MixedColumns):
         return (second @ first.T).T
-    above, below = second.others_times(first.dense.T).T, first.others_times(second.dense.T)
+    below = first.others_times(second.dense.T)
+    above = (below if first is second else second.others_times(first.dense.T)).T
     return _joined(first, second, first.dense @ second.dense.T, above, below)
 
 
@@ -290,14 +298,14 @@ def grams(x: Array, weights: Array) -> Array:
     return result
 
 
-def combined(weights: sparse.csr_array, x: Columns) -> sparse.csr_array:
+def combined(weights: csr_array, x: Columns) -> csr_array:
     """Return ``weights @ x`` as a sparse matrix, at the cost of only the products that occur."""
     x = _mixed(x)
     on_dense, on_others = (weights[:, positions] for positions in x.positions)
     used = np.flatnonzero(np.diff(on_dense.indptr))
     spread = sparse.eye_array(weights.shape[0], format="csc")[:, used]
     by_cell = on_others if x.contrast is None else on_others @ x.contrast
-    return by_cell @ x.entries + spread @ sparse.csr_array(on_dense[used].toarray() @ x.dense)
+    return by_cell @ x.entries + spread @ csr_array(on_dense[used].toarray() @ x.dense)
 
 
 def magnitudes(x: Columns) -> Array:

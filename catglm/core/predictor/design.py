@@ -291,9 +291,8 @@ class Design:
         band = None if rows.band is None else sums[:, q : 2 * q].reshape(m * q, m)
         outer = None
         if rows.left is not None:
-            outer = np.zeros((m, q, m, q))
-            outer[:, before, :, after] = rows.sign * sums[:, q:].swapaxes(0, 1)
-            outer = outer.reshape(m * q, m * q)
+            outer = np.zeros((m * q, m * q))
+            outer.reshape(m, q, m, q)[:, before, :, after] = rows.sign * sums[:, q:].swapaxes(0, 1)
         return sums[:, :q].reshape(m * q, m), band, outer
 
     def information(

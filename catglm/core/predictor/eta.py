@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +26,7 @@ from catglm.core.predictor.parts import (
     Shape,
     Sum,
 )
-from catglm.core.predictor.parts import THRESHOLDS as THRESHOLDS
+from catglm.core.predictor.parts import THRESHOLDS as THRESHOLDS  # TEMPORARY
 from catglm.core.predictor.sparse_information import SparseInformation
 from catglm.core.rows import Rows
 
@@ -57,22 +56,6 @@ class Predictor:
     parts: tuple[Part, ...]
     sign: float = 1.0
     n_stored: int | None = None
-    # TEMPORARY
-    n_local: Any = None
-    n_stereotype: Any = None
-    n_shape: Any = None
-
-    def __post_init__(self) -> None:
-        if self.n_local is not None:
-            new = Predictor(self.parts).with_columns(
-                {"local": self.n_local, "stereotype": self.n_stereotype}
-            )
-            vars(self)["parts"] = (new if self.n_shape else new.without_shape()).parts
-        vars(self).update(
-            n_local=self.parts[3].n_columns,
-            n_stereotype=self.parts[4].n_columns,
-            n_shape=self.parts[-1].size,
-        )
 
     @classmethod
     def of(
@@ -107,11 +90,11 @@ class Predictor:
             else replace(part, n_columns=counts[part.effect])
             for part in self.parts
         )
-        return Predictor(tuple(parts), self.sign, self.n_stored)
+        return replace(self, parts=tuple(parts))
 
     def without_shape(self) -> Predictor:
         """Return the predictor for a cdf whose shape is fixed."""
-        return Predictor((*self.parts[:-1], Shape(self.n_equations)), self.sign, self.n_stored)
+        return replace(self, parts=(*self.parts[:-1], Shape(self.n_equations)))
 
     @cached_property
     def _intercepts(self) -> Intercepts:
@@ -121,6 +104,8 @@ class Predictor:
     @cached_property
     def _present(self) -> dict[str, Part]:
         return {part.effect: part for part in self.parts if part.design_size}
+
+    n_shape = property(lambda self: self.parts[-1].size)  # TEMPORARY
 
     def has(self, effect: str) -> bool:
         """Tell whether the model has a part, such as "scale", "stereotype" or "shape"."""
@@ -268,10 +253,3 @@ class Predictor:
         if self._order is not None or self.constraint is not None:
             matrix = self.collector @ matrix @ self.collector.T
         return SparseInformation(sparse.csr_array(matrix), self.positions["local"], q)
-
-    # TEMPORARY: the names that callers are being moved from.
-    n_global = property(lambda self: self.counts["global"])
-    n_scale = property(lambda self: self.counts["scale"])
-    n_attributes = property(lambda self: self.parts[1].size)
-    columns = property(lambda self: list(self.spans.values()))
-    slices = property(lambda self: list(self.positions.values()))

@@ -29,7 +29,7 @@ class SplitCovariance(Covariance):
     _blocks: sparse.csr_array
 
     @cached_property
-    def factor(self) -> Array:  # type: ignore[override]
+    def factor(self) -> Array:
         """The whole square root, formed only if it is asked for."""
         return np.hstack([self._blocks.toarray(), self._narrow])
 

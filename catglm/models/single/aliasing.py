@@ -46,7 +46,8 @@ def relations(specification: SingleSpecification, geometry: ColumnSummary) -> tu
     found, columns = _dependent(specification, geometry), specification.columns
     variables = specification.encoder.variables
     usual = set(variables(r for place, r in enumerate(columns) if place not in found))
-    rng, sums = np.random.default_rng(0), defaultdict(lambda: np.zeros(1 + len(columns)))
+    rng = np.random.default_rng(0)
+    sums: dict[frozenset[str], Array] = defaultdict(lambda: np.zeros(1 + len(columns)))
     for place, weights in found.items():
         sums[frozenset(variables([columns[place]])) - usual] += rng.uniform(1, 2) * weights
     matrix = np.array(list(sums.values()))
@@ -57,7 +58,7 @@ def relations(specification: SingleSpecification, geometry: ColumnSummary) -> tu
     )
     places = {regressor: 1 + place for place, regressor in enumerate(specification.regressors)}
     weights = np.zeros((len(matrix), 1 + len(places)))
-    weights[:, [0, *map(places.get, columns)]] = matrix
+    weights[:, [0, *(places[column] for column in columns)]] = matrix
     return tuple(map(Relation, weights, largest.tolist()))
 
 
