@@ -195,6 +195,11 @@ class Table:
     def __len__(self) -> int:
         return self.n_rows
 
+    def __sizeof__(self) -> int:
+        # Dask goes by this when it decides what to spill, and what to move between workers.
+        arrays = (c.codes if isinstance(c, Coded) else c for c in self.columns.values())
+        return sum(getattr(array, "nbytes", 0) for array in arrays)
+
     def take(self, index: slice | Array) -> Table:
         """Select rows by slice or position."""
         n_rows = len(range(self.n_rows)[index]) if isinstance(index, slice) else len(index)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,6 +44,10 @@ class Totals(NamedTuple):
     counts: Array
     n_observations: int
     n_rows: int
+
+    def plus(self, other: Totals) -> Totals:
+        """Add the totals of other rows."""
+        return Totals(*map(operator.add, self, other))
 
 
 class Sample(ABC):
@@ -83,7 +89,7 @@ class Sample(ABC):
     @cached_property
     def totals(self) -> Totals:
         """The sizes of the sample."""
-        return Totals(*map(sum, zip(*self.map(_totals))))  # type: ignore[arg-type]
+        return reduce(Totals.plus, self.map(_totals))
 
     @property
     def nobs(self) -> float:
@@ -140,6 +146,9 @@ class Observations(Sample):
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __sizeof__(self) -> int:
+        return sys.getsizeof(self.table) + self.codes.nbytes
 
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         return [function(self)]

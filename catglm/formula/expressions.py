@@ -247,10 +247,10 @@ class Program:
                     "function in it, or something that it reads, has changed. Restore it, or refit."
                 )
 
-    def evaluate(self, table: Table) -> Column:
+    def evaluate(self, table: Table, index: pd.Index | None = None) -> Column:
         """Return the value on each row. The first table that a program sees is its sample."""
         if not self.learned:
-            return self.learn(table)
+            return self.learn(table, index)
         if self.source is None:
             return table.columns[self.variables[0]]
         if (kept := table.columns.get(self.key)) is not None:

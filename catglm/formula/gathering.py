@@ -211,11 +211,10 @@ class Gatherer:
         if not len(part.table):
             return part
         for program in self.response:
-            if program.learned:
-                continue
-            index = part.labels if part.positions is None else part.labels.take(part.positions)
-            values = program.learn(part.table, index)
-            part = part._replace(table=part.table.assign({program.key: values}))
+            if not program.learned:
+                index = part.labels if part.positions is None else part.labels.take(part.positions)
+                values = program.learn(part.table, index)
+                part = part._replace(table=part.table.assign({program.key: values}))
         columns = [program.evaluate(part.table) for program in self.response]
         if not self.grouped:
             return part._replace(outcome=self._outcome(columns[0]))

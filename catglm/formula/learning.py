@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from catglm.data.columns import Table
 from catglm.data.levels import SeenValues
@@ -17,18 +18,22 @@ def _rows_of(part: Observations) -> Table:
     return part.by_row().table
 
 
+def _with_values(programs: Iterable[Program], part: Observations) -> Observations:
+    if not len(rows := part.by_row()):
+        return part
+    values = {p: p.evaluate(rows.table, rows.index) for p in programs}
+    repeats = part.row_numbers() if part.grouped else slice(None)
+    return part.assign({p.key: column[repeats] for p, column in values.items() if p.source})
+
+
 def learn_programs(programs: Iterable[Program], sample: Sample) -> Sample:
-    """Show each program the whole sample. A sample in memory then keeps the computed values."""
+    """Show each program the whole sample. The sample then keeps the computed values."""
     if not (pending := [program for program in programs if not program.learned]):
         return sample
     if isinstance(sample, PartitionedSample):
         learn_by_parts(pending, sample.parts, _rows_of)
-        return sample
-    observations = sample.in_memory("Computing terms")
-    rows = observations.by_row()
-    values = {program: program.learn(rows.table, rows.index) for program in pending}
-    repeats = observations.row_numbers() if observations.grouped else slice(None)
-    return observations.assign({p.key: v[repeats] for p, v in values.items() if p.source})
+        return sample.extended(partial(_with_values, pending))
+    return _with_values(pending, sample.in_memory("Computing terms"))
 
 
 def learn_encoder(
@@ -46,8 +51,9 @@ def learn_encoder(
         return [seen_values(p, table, weights) for p in programs.values()] if len(table) else []
 
     factors = {code: Factor(program) for code, program in programs.items()}
+    parts = filter(None, sample.map(seen_in))
     n_observations = max(sample.nobs, sample.totals.n_observations)
-    for factor, seen in zip(factors.values(), zip(*filter(None, sample.map(seen_in)))):
+    for factor, seen in zip(factors.values(), zip(*parts)):
         if table_of is not None and factor.program.refusal:
             raise ValueError(
                 f"The value of {factor.code} in one row depends on other rows. Compute it as a "

@@ -1,34 +1,40 @@
 """Fit to a Dask DataFrame, by mapping the in-memory code over its partitions.
 
-Encoded partitions are persisted on the workers, which spill them to disk when memory is short
-and recompute them if a worker is lost. Only sums, and a pilot sample of bounded size, come back.
+The columns that the model uses are computed once, and persisted on the workers, which spill them
+to disk when memory is short. Only sums, and a pilot sample of bounded size, come back.
 """
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from operator import attrgetter
-from typing import Any, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from catglm.core.rows import Rows, RowSource, add
+from catglm.core.rows import Rows, RowSource, add, block_slices
 from catglm.data.columns import Table
 from catglm.data.response import Response
-from catglm.data.sample import Observations, Provenance, Sample
+from catglm.data.sample import Observations, Provenance, Sample, Totals
 from catglm.formula.analysis import transform_calls
 from catglm.formula.expressions import Program, revive
-from catglm.formula.gathering import Cleaned, Gatherer
+from catglm.formula.gathering import Cleaned, Gatherer, Tally
 from catglm.formula.parser import FormulaError
 from catglm.formula.scope import Scope
 from catglm.messages import import_extra
 
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+
 T = TypeVar("T")
 
 _PILOT_ROWS = 100_000
+_WORTH_MERGING = 0.25
 _MOST_COLLECTED = 100_000_000
 
 
@@ -46,12 +52,12 @@ class _Task:
         return self.function(*arguments)
 
 
-def _lazily(function: Callable[..., Any], *parts: list[Any]) -> list[Any]:
+def _lazily(function: Callable[..., Any], *parts: Sequence[object]) -> list[Delayed]:
     task = _dask().delayed(_Task(function), pure=False)
     return [task(*arguments) for arguments in zip(*parts)]
 
 
-def _each(function: Callable[..., T], *parts: list[Any]) -> list[T]:
+def _each(function: Callable[..., T], *parts: list[Delayed]) -> list[T]:
     return list(_dask().compute(*_lazily(function, *parts)))
 
 
@@ -62,59 +68,86 @@ def _refusal(purpose: str) -> ValueError:
     )
 
 
+def _persisted(parts: list[Delayed]) -> list[Delayed]:
+    return list(_dask().persist(*parts))
+
+
 @dataclass(frozen=True, eq=False)
 class PartitionedRows:
-    """A `RowSource` whose parts are on the workers."""
+    """A `RowSource` on the workers. A part is encoded block by block, so X is never held."""
 
-    parts: list[Any]
-    sizes: list[int]
+    parts: list[Delayed]
+    encode: Callable[[Any], Rows]
+    n_rows: int
 
     def __len__(self) -> int:
-        return sum(self.sizes)
+        return self.n_rows
 
     def total(
         self, function: Callable[[Rows], T], width: int, combine: Callable[[T, T], T] = add
     ) -> T:
-        return reduce(combine, _each(lambda rows: rows.total(function, width, combine), self.parts))
+        encode = self.encode
+
+        def part_total(part: Observations | Rows) -> list[T]:
+            def block_total(rows: slice) -> T:
+                return encode(part.take(rows)).total(function, width, combine)
+
+            # Workers have threads of their own, so the blocks are taken in turn.
+            blocks = block_slices(len(part), 1)
+            return [reduce(combine, map(block_total, blocks))] if len(part) else []
+
+        return reduce(combine, chain.from_iterable(_each(part_total, self.parts)))
 
     @cached_property
-    def _samples(self) -> dict[int, Rows]:
-        return {}
+    def pilot(self) -> Rows:
+        """Rows from all through the data, weighted to stand for the rest."""
+        share = _PILOT_ROWS / len(self)
+
+        def sample(rows: Rows) -> list[Rows]:
+            picked = rows.thinned(math.ceil(share * len(rows)))
+            return [replace(picked, weights=picked.weighted(np.ones(len(picked))))]
+
+        return Rows.concatenate(self.total(sample, 1, operator.add))
 
     def thinned(self, size: int) -> Rows:
-        size = min(size, _PILOT_ROWS)
+        return self.pilot.thinned(size)
 
-        def sample(rows: Rows, share: int) -> Rows:
-            picked = rows.thinned(share)
-            return replace(picked, weights=picked.weighted(np.ones(len(picked))))
-
-        if size not in self._samples:
-            self._samples[size] = Rows.concatenate(
-                _each(sample, self.parts, [-(-size * own // len(self)) for own in self.sizes])
-            )
-        return self._samples[size]
+    def merged(self) -> PartitionedRows:
+        """Hold each part encoded, with equal rows merged, if that makes it far smaller."""
+        if len(self.pilot.merged()) > _WORTH_MERGING * len(self.pilot):
+            return self
+        encode = self.encode
+        parts = _persisted(_lazily(lambda part: encode(part).merged(), self.parts))
+        return PartitionedRows(parts, lambda rows: rows, sum(_each(len, parts)))
 
 
 @dataclass(frozen=True, eq=False)
 class PartitionedSample(Sample):
     """A sample whose parts are lazy `Observations`."""
 
-    parts: list[Any]
+    parts: list[Delayed]
     response: Response
     provenance: Provenance
 
     def map(self, function: Callable[[Observations], T]) -> list[T]:
-        return _each(function, self.parts)
+        if "totals" in vars(self):
+            return _each(function, self.parts)
+        # A pass may have to read every part from disk, so the first one also counts the rows.
+        values, totals = zip(*_each(lambda part: (function(part), part.totals), self.parts))
+        vars(self)["totals"] = reduce(Totals.plus, totals)
+        return list(values)
 
     def transform(
         self, function: Callable[[Observations], Observations], response: Response
-    ) -> Sample:
+    ) -> PartitionedSample:
         return PartitionedSample(_lazily(function, self.parts), response, self.provenance)
 
+    def extended(self, function: Callable[[Observations], Observations]) -> PartitionedSample:
+        """Add columns to each part, and hold them."""
+        return replace(self, parts=_persisted(_lazily(function, self.parts)))
+
     def source(self, encode: Callable[[Observations], Rows]) -> RowSource:
-        parts = _persisted(_lazily(lambda part: encode(part).merged(), self.parts))
-        filled = [(part, size) for part, size in zip(parts, _each(len, parts)) if size]
-        return PartitionedRows([part for part, _ in filled], [size for _, size in filled])
+        return PartitionedRows(self.parts, encode, self.totals.n_observations).merged()
 
     def apply(self, function: Callable[[Observations], Any]) -> Any:
         return import_extra("dask.dataframe", "dask").from_delayed(_lazily(function, self.parts))
@@ -127,10 +160,6 @@ class PartitionedSample(Sample):
         return self.totals.n_observations // len(self.parts)
 
 
-def _persisted(parts: list[Any]) -> list[Any]:
-    return list(_dask().persist(*parts))
-
-
 def _usable_rows(gatherer: Gatherer, names: list[str], frame: pd.DataFrame) -> Cleaned:
     scope = Scope(frame)
     for name in names:
@@ -138,7 +167,18 @@ def _usable_rows(gatherer: Gatherer, names: list[str], frame: pd.DataFrame) -> C
     return gatherer.usable_rows(scope)
 
 
-def _collect(tables: list[Any], names: list[str], most_rows: int | None = None) -> Table:
+def _unchanged(tally: Tally, part: Cleaned) -> Cleaned:
+    """Refuse a partition that a lost worker's replacement has computed differently."""
+    now = Gatherer.summarize(part)
+    if not np.array_equal(now.seen.weights, tally.seen.weights):
+        raise ValueError(
+            "A partition was lost, and came out differently when it was computed again. Give the "
+            "Dask DataFrame a fixed content, for example with a random_state or by writing it out."
+        )
+    return part
+
+
+def _collect(tables: list[Delayed], names: list[str], most_rows: int | None = None) -> Table:
     """Bring some columns into memory: whole, or an even share of each partition."""
 
     def share(table: Table) -> Table:
@@ -148,7 +188,7 @@ def _collect(tables: list[Any], names: list[str], most_rows: int | None = None) 
     return Table.concatenate([table for table in _each(share, tables) if len(table)])
 
 
-def _teach_by_parts(program: Program, tables: list[Any]) -> None:
+def _teach_by_parts(program: Program, tables: list[Delayed]) -> None:
     """Show each stateful transform every partition, innermost first."""
     for position in transform_calls(str(program.source)):
         kind = type(program.transforms[position])
@@ -160,7 +200,7 @@ def _teach_by_parts(program: Program, tables: list[Any]) -> None:
 
 
 def learn_by_parts(
-    programs: Sequence[Program], parts: list[Any], table_of: Callable[[Any], Table]
+    programs: Sequence[Program], parts: list[Delayed], table_of: Callable[[Any], Table]
 ) -> None:
     """Learn programs from a pilot sample if their code shows them to work by row.
 
@@ -215,14 +255,17 @@ class DaskScope(Scope):
 
     def gather(self, gatherer: Gatherer) -> Sample:
         names = list(self.vectors)
+        # A partition is computed once: it may be slow to read, or differ from one time to the next.
         frames = self.frame[names].to_delayed()
-        # Each partition is computed once: it may be slow to read, or differ from one time to the next.
-        parts = _persisted(_lazily(partial(_usable_rows, gatherer, names), frames))
+        parts = _lazily(partial(_usable_rows, gatherer, names), frames)
         if pending := [program for program in gatherer.response if not program.learned]:
-            learn_by_parts(pending, parts, attrgetter("table"))
-        parts = _lazily(gatherer.with_outcome, parts)
-        response, provenance, finish = gatherer.settle(_each(gatherer.summarize, parts))
-        return PartitionedSample(_lazily(finish, parts), response, provenance)
+            learn_by_parts(pending, parts := _persisted(parts), operator.attrgetter("table"))
+        parts = _persisted(_lazily(gatherer.with_outcome, parts))
+        tallies = _each(gatherer.summarize, parts)
+        response, provenance, finish = gatherer.settle(tallies)
+        checks = [_Task(partial(_unchanged, tally)) for tally in tallies]
+        parts = _lazily(lambda check, part: finish(check(part)), checks, parts)
+        return PartitionedSample(parts, response, provenance)
 
     def apply(self, function: Callable[[Scope], Any]) -> Any:
         task = _Task(lambda frame: function(Scope(frame)))

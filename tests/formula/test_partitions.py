@@ -7,7 +7,7 @@ from distributed import Client, LocalCluster
 from oracle import simulated
 
 from catglm import SeparationWarning, catglm, choice_glm, compare, load, lr_test
-from catglm.formula.partitions import PartitionedRows
+from catglm.formula.partitions import PartitionedRows, _unchanged, _usable_rows
 
 pytestmark = [
     pytest.mark.xdist_group("dask"),
@@ -156,3 +156,37 @@ def test_a_subpopulation_keeps_clusters_from_other_partitions(frames):
         for d in frames
     )
     np.testing.assert_allclose(found.bse, expected.bse, rtol=1e-6)
+
+
+def test_each_partition_is_computed_once(data):
+    calls = []
+
+    def drawn(part):
+        calls.append(len(part))
+        return part.sample(frac=0.5, random_state=len(calls))
+
+    partitioned = dd.from_pandas(data, npartitions=3).map_partitions(drawn, meta=data[:0])
+    with dask.config.set(scheduler="synchronous"):
+        fit = catglm("y ~ center(x) + I(z / z.max()) + g", partitioned, cov_type="HC0")
+        used = data.loc[fit.predict().compute().index]
+    assert len(calls) == 3
+    assert fit.llf == pytest.approx(catglm("y ~ x + z + g", used).llf)
+
+
+def test_rows_that_repeat_are_merged_and_blocks_are_joined():
+    rows = simulated(40_000)
+    with dask.config.set(scheduler="synchronous"):
+        for formula, most_rows in (("y ~ g + w", 72), ("y ~ g + x", 40_000)):
+            fit = catglm(formula, dd.from_pandas(rows, npartitions=2), ratio="cumulative")
+            assert len(fit.model.source) == most_rows
+            assert fit.llf == pytest.approx(catglm(formula, rows, ratio="cumulative").llf, 1e-10)
+
+
+def test_a_partition_that_comes_back_changed_is_refused(data):
+    gatherer = catglm("y ~ x", data).model.specification.gatherer
+    before, after = (
+        gatherer.with_outcome(_usable_rows(gatherer, ["y"], d)) for d in (data, data[1:])
+    )
+    assert _unchanged(gatherer.summarize(before), before) is before
+    with pytest.raises(ValueError, match="came out differently"):
+        _unchanged(gatherer.summarize(before), after)
