@@ -18,6 +18,8 @@ from statsmodels.iolib.table import SimpleTable
 
 from catglm.inference.specification import Specification
 
+Cells = Sequence[Sequence[str]]
+
 _WIDTH = 88
 _MOST_MEMBERS = 5
 _LATEX = str.maketrans(
@@ -38,7 +40,7 @@ class Section(NamedTuple):
     """
 
     kind: str
-    rows: Sequence[Sequence[str]]
+    rows: Cells
     title: str = ""
 
 
@@ -127,24 +129,32 @@ def estimate_section(
     return Section("table", rows, title)
 
 
-def _text_table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+def _indented(rows: Cells) -> Cells:
     grouped = any(len(row) == 1 for row in rows)
-    cells = [["  " * grouped + row[0], *row[1:]] if len(row) > 1 else row for row in rows]
-    widths = [max(map(len, column)) + 2 for column in zip(*(row for row in cells if len(row) > 1))]
-    spare = max(width - sum(widths), 0)
+    return [["  " * grouped + row[0], *row[1:]] if len(row) > 1 else row for row in rows]
+
+
+def _column_widths(rows: Cells) -> list[int]:
+    return [max(map(len, column)) + 2 for column in zip(*(row for row in rows if len(row) > 1))]
+
+
+def _text_table(rows: Cells, width: int) -> Iterator[str]:
+    cells = _indented(rows)
+    widths = _column_widths(cells)
+    spare = width - sum(widths)
     widths = [size + spare // len(widths) for size in widths]
     widths[0] += spare % len(widths)
     for position, row in enumerate(cells):
         yield (row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:]))).rstrip()
         if not position:
-            yield "-" * max(width, sum(widths))
+            yield "-" * width
 
 
-def _text(section: Section) -> Iterator[str]:
+def _text(section: Section, width: int) -> Iterator[str]:
     if section.title:
         yield section.title
     if section.kind == "table":
-        yield from _text_table(section.rows, _WIDTH)
+        yield from _text_table(section.rows, width)
     elif section.kind == "drawing":
         yield from (row[0] for row in section.rows)
     else:
@@ -282,10 +292,13 @@ class Report(Summary):
 
     def as_text(self) -> str:
         """Return plain text."""
-        lines = [self.title.center(_WIDTH).rstrip()]
+        tables = (section.rows for section in self.sections if section.kind == "table")
+        width = max([_WIDTH, *(sum(_column_widths(_indented(rows))) for rows in tables)])
+        lines = [self.title.center(width).rstrip()]
         for section in self.sections:
-            lines += [("=" if section.title or len(lines) == 1 else "-") * _WIDTH, *_text(section)]
-        return "\n".join([*lines, "=" * _WIDTH])
+            rule = "=" if section.title or len(lines) == 1 else "-"
+            lines += [rule * width, *_text(section, width)]
+        return "\n".join([*lines, "=" * width])
 
     def as_html(self) -> str:
         """Return an HTML fragment."""

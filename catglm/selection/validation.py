@@ -102,6 +102,11 @@ def validate(
             "A search chose this model, and refitting it alone would miss the search's optimism."
             " Score it on data that the search did not see, with prediction_scores(new)."
         )
+    if inner.options.variance.name == "replicate":
+        raise ValueError(
+            "validate draws bootstrap resamples, which replicate weights do not describe. Fit with"
+            " the survey's clusters, or use compare(..., criterion='cv')."
+        )
     rows = inner.sample.in_memory("validate")
 
     def statistic(results: CatGLMResults) -> pd.Series:

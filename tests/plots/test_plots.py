@@ -8,8 +8,7 @@ import pytest
 from kinds import KINDS, fitted
 from scipy import integrate
 
-from catglm import catglm, compare, datasets, penalty_path, plots
-from catglm.results.pooled import pool
+from catglm import catglm, compare, datasets, penalty_path, plots, pool
 
 
 @pytest.fixture(autouse=True)

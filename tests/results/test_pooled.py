@@ -10,8 +10,7 @@ import pytest
 from kinds import KINDS, fitted
 from oracle import simulated
 
-from catglm import SeparationWarning, catglm, lr_test
-from catglm.results.pooled import pool
+from catglm import SeparationWarning, catglm, lr_test, pool
 
 IMPUTED = pd.read_csv(Path(__file__).parents[1] / "cases/data/mice/walking.csv")
 IMPUTED["sex"] = pd.Categorical(IMPUTED.sex, ["Male", "Female"])

@@ -4,10 +4,7 @@ import pandas as pd
 import pytest
 from kinds import KINDS, fitted
 
-from catglm import SeparationWarning, catglm, datasets
-from catglm.integrations.maketables import maketables_columns
-from catglm.results.pooled import pool
-from catglm.results.publication import publication_table
+from catglm import SeparationWarning, catglm, datasets, maketables_columns, pool, publication_table
 
 LOWER = "lower vs higher category"
 ODDS = "Odds ratio (95% interval)"

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 from kinds import fitted
 
-from catglm import catglm, datasets, stepwise
-from catglm.selection.validation import validate
+from catglm import catglm, datasets, stepwise, validate
 
 
 def test_the_optimism_agrees_with_rms():
