@@ -153,7 +153,7 @@ class Descent:
         while True:
             point = self.point
             face = norm.face(point.theta[working], point.gradient[working])
-            index = working[face.index]
+            index = working[face.places]
             step = self._step(index, face)
             decrement = -float(face.slope @ step)
             allowed = tol * objective * min(1 + len(index) / _BATCH, _MOST_BATCHES)

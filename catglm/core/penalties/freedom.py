@@ -25,9 +25,9 @@ def effective_df(curvature: Curvature, norm: Norm, theta: Array) -> float:
     H is the curvature of the loss, and P that of the penalty. For a lasso it is the rank of H.
     """
     face = norm.face(theta, np.zeros(len(theta)))
-    if len(face.index) > MOST_EXACT:
+    if len(face.places) > MOST_EXACT:
         return _estimated(curvature, face, len(theta))
-    loss = curvature.block(face.index, face.index)
+    loss = curvature.block(face.places, face.places)
     total = loss + face.curvature()
     scale = np.sqrt(np.where(total.diagonal() > 0, total.diagonal(), 1.0))
     loss, total = loss / scale / scale[:, None], total / scale / scale[:, None]
@@ -41,7 +41,7 @@ def effective_df(curvature: Curvature, norm: Norm, theta: Array) -> float:
 
 def _estimated(curvature: Curvature, face: Face, size: int) -> float:
     """Estimate the trace from seeded probes, as Hutchinson does."""
-    index, shape = face.index, (len(face.index),) * 2
+    index, shape = face.places, (len(face.places),) * 2
     if not (face.norm.ridge.any() or face.bend is not None):
         return float(len(index))
     diagonal = Diagonal(curvature, size)

@@ -102,7 +102,7 @@ class Block:
     def norm(self) -> Norm:
         """Return the lasso and the ridge, each in full. Term t has the groups 2 t and 2 t + 1."""
         shrinkage, (count, width) = self.shrinkage, self.slopes.positions.shape
-        unit = np.ones(count)
+        unit: Array = np.ones(count)
         if not shrinkage.standardize:
             terms = self.slopes.terms
             common = np.zeros(terms.max() + 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -80,7 +81,8 @@ class _Working(NamedTuple):
     size: int
 
     def push(self, theta: Array) -> Array:
-        return sum(sheet.push(theta[at]) for sheet, at in zip(self.sheets, self.positions))
+        shares = (sheet.push(theta[at]) for sheet, at in zip(self.sheets, self.positions))
+        return reduce(operator.iadd, shares)
 
     def pull(self, values: Array) -> Array:
         pulled = np.zeros(self.size)
@@ -203,10 +205,10 @@ class LinearLoss:
             rows = self.ratio.expected_information(self.cdf, eta, self.rows)
             left = None if rows.left is None else rows.left * self.shares
             return rows._replace(diagonal=rows.diagonal * self.shares, left=left)
-        _, score, rows = self.ratio.row_terms(self.cdf, eta.take(self._pairs), self.rows, True)
-        assert rows is not None and rows.band is not None
-        own = rows.diagonal if self.cdf.log_concave else np.maximum(rows.diagonal, score * score)
-        diagonal, band = self._spread(own * self.shares), self._spread(rows.band * self.shares)
+        _, score, pair = self.ratio.row_terms(self.cdf, eta.take(self._pairs), self.rows, True)
+        assert pair is not None and pair.band is not None
+        own = pair.diagonal if self.cdf.log_concave else np.maximum(pair.diagonal, score * score)
+        diagonal, band = self._spread(own * self.shares), self._spread(pair.band * self.shares)
         if (pressure := self._pressure(eta)) is not None:
             springs = _STIFFNESS * (pressure > 0)
             diagonal[:-1] += springs
@@ -222,7 +224,7 @@ class LinearLoss:
         settled = bool(np.abs(pressure - before).max() <= _STIFFNESS * _OVERLAP)
         if not settled:
             self._multipliers = pressure
-        return settled, np.count_nonzero(pressure)
+        return settled, int(np.count_nonzero(pressure))
 
     def price(self, size: int) -> Price:
         n, sheets = len(self.rows), self._working.sheets

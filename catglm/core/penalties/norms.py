@@ -76,7 +76,7 @@ class Face(NamedTuple):
 
     Attributes
     ----------
-    index : ndarray
+    places : ndarray
         Their positions among the coordinates that the face was found in.
     unit : ndarray
         Each group's direction from 0; or 0 where the penalty has no kink.
@@ -86,7 +86,7 @@ class Face(NamedTuple):
         The penalty's curvature across each group's direction.
     """
 
-    index: Array
+    places: Array
     norm: Norm
     theta: Array
     unit: Array

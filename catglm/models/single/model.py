@@ -147,7 +147,7 @@ class SingleModel(Model):
 
     def adopt(self, other: SingleModel) -> None:
         """Become a model that has been read, keeping its encoded rows."""
-        vars(self).update(vars(other))
+        self.__dict__ = dict(vars(other))
 
     def on(self, sample: Sample) -> Self:
         return self.pending_on(replace(self.declared, response=sample.response), sample)

@@ -186,15 +186,19 @@ def _linear_problem(
     owners = [ModelTerm(column.term, column.effect) for column in specification.columns]
     terms, penalized = _term_numbers(specification.terms, owners, shrinkage)
     shares = rows.weighted(np.ones(len(rows))) / objective.counts.sum()
-    free = predictor.constraint is None
-    sheets = [Sheet(np.ones((1, len(rows))), np.eye(q) if free else predictor.constraint.T)]
+    sheets = [
+        Sheet(
+            np.ones((1, len(rows))),
+            np.eye(q) if predictor.constraint is None else predictor.constraint.T,
+        )
+    ]
     blocks, centers = [], []
     for columns, positions, shrunk in _alike(specification, penalized):
         x = rows.x if len(columns) == len(rows.x) else rows.x[columns]
         dense, means, spread = centered(x, shares)
         slopes = Slopes(positions, spread, terms[columns], shrunk, _is_symmetric(specification))
         block = Block(slopes, shrinkage)
-        if free or positions.shape[1] == 1:
+        if predictor.constraint is None or positions.shape[1] == 1:
             centers.append(
                 (means, positions[x.is_dense] if isinstance(x, MixedColumns) else positions)
             )
