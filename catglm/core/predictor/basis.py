@@ -158,11 +158,3 @@ class Basis(Coordinates):
             return Covariance(factor)
         stretch = self.push(params, np.eye(len(params), 1))[0, 0]
         return Covariance(factor, covariance.diagonal / stretch**2, covariance.band / stretch**2)
-
-
-def __getattr__(name: str) -> object:  # TEMPORARY
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from catglm.core.predictor import summary
-
-    return getattr(summary, name)

@@ -49,7 +49,7 @@ def coefficient_rows(fit: Any, alpha: float) -> Sequence[Sequence[str]]:
 def reading_notes(fit: Any, alpha: float) -> list[list[str]]:
     """Say how to read the estimates."""
     notes = [description.meaning(fit.specification)] if fit.specification.active else []
-    if fit.likelihood.predictor.n_shape and not fit.estimate.at_limit[-1]:
+    if fit.likelihood.predictor.has("shape") and not fit.estimate.at_limit[-1]:
         df, lower, upper = fit.results().student_df(alpha)
         interval = f"{100 * (1 - alpha):g}% interval {lower:.3g} to {upper:.3g}"
         notes.append(f"Student's df is {df:.3g} ({interval}).")
