@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from catglm.core.distributions.cdfs import resolve_cdf
 from catglm.core.distributions.ratios import resolve_ratio
-from catglm.core.predictor.eta import THRESHOLDS
+from catglm.core.predictor.parts import THRESHOLDS
 from catglm.messages import check_choice, listing, suggestion
 
 

@@ -26,7 +26,6 @@ from catglm.core.predictor.parts import (
     Shape,
     Sum,
 )
-from catglm.core.predictor.parts import THRESHOLDS as THRESHOLDS  # TEMPORARY
 from catglm.core.predictor.sparse_information import SparseInformation
 from catglm.core.rows import Rows
 
@@ -104,8 +103,6 @@ class Predictor:
     @cached_property
     def _present(self) -> dict[str, Part]:
         return {part.effect: part for part in self.parts if part.design_size}
-
-    n_shape = property(lambda self: self.parts[-1].size)  # TEMPORARY
 
     def has(self, effect: str) -> bool:
         """Tell whether the model has a part, such as "scale", "stereotype" or "shape"."""

@@ -26,7 +26,7 @@ def check_same_family(small: Fit, large: Fit) -> None:
     if len(small.components) > 1 or len(large.components) > 1:
         return
     first, second = (next(iter(fit.components.values())).likelihood for fit in (small, large))
-    frees_shape = second.predictor.n_shape and first.cdf.name.startswith(
+    frees_shape = second.predictor.has("shape") and first.cdf.name.startswith(
         ("student", "cauchy", "normal")
     )
     for part, names, same in (

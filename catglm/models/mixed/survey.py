@@ -12,7 +12,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.core.integration.grouped import is_nested, unit_numbers
-from catglm.core.predictor.basis import independent_columns, merge_triangles, triangle_of
+from catglm.core.predictor.geometry import independent_columns, merge_triangles, triangle_of
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Encoder
 from catglm.messages import FitError, listing
