@@ -21,10 +21,17 @@ from catglm.formula.gathering import Gatherer, numbers
 from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
 from catglm.formula.scope import Scope
 from catglm.inference.parameters import ModelTerm, Parameter, Shift
-from catglm.messages import listing
+from catglm.messages import suggestion
 
 # More values than this are a measurement, so new data may bring their own.
 _MOST_CODES = 12
+# The options of a prediction that are not the model's, and the values of `which` that take each.
+OUTCOME_OPTIONS = {
+    "scores": ("mean", "quantile"),
+    "threshold": ("exceedance",),
+    "q": ("quantile",),
+    "interpolate": ("quantile",),
+}
 
 
 class View(NamedTuple):
@@ -146,7 +153,9 @@ class Specification(ABC):
         A kind of model takes its own options, and passes the rest on to be refused here.
         """
         if options:
-            raise TypeError(f"This kind of model takes no option {listing(list(options), 3)}.")
+            name = next(iter(options))
+            hint = suggestion(name, (*self.options_taken, *OUTCOME_OPTIONS))
+            raise TypeError(f"This kind of model takes no option {name!r}.{hint}")
         return self
 
     def for_averages(self) -> Specification:

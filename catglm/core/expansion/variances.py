@@ -189,10 +189,11 @@ class Propagation:
         return piece.by_value(block @ inner.products(inner.direction))
 
     def _running_pair(self, first: Running, second: Running) -> Array:
-        return sum(
-            one.accumulated(one.inner.direction * self._with_earlier(one.inner, other.inner, gap))
-            for one, other, gap in ((first, second, 0), (second, first, 1))
-        )
+        def one_way(later: Running, earlier: Running, gap: int) -> Array:
+            covariances = self._with_earlier(later.inner, earlier.inner, gap)
+            return later.accumulated(later.inner.direction * covariances)
+
+        return one_way(first, second, 0) + one_way(second, first, 1)
 
 
 def _simplicity(piece: Piece) -> tuple[int, int]:

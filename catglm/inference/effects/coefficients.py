@@ -18,7 +18,7 @@ from catglm.inference.protocol import Component, Fit
 
 # In standard errors: short enough to be exact, long enough to beat rounding.
 _STEP = 1e-3
-# This much of each parameter's own error keeps the steps independent when the covariance is singular.
+# This much of each parameter's own error keeps the steps independent under a singular covariance.
 _INDEPENDENT = 1e-8
 # The most numbers in the part of the covariance's root that is held at once.
 _ROOT_NUMBERS = 2**22
@@ -53,7 +53,7 @@ def _steps(fit: Fit, positions: Array) -> Array:
     root = fit.covariance.project(chosen)
     sizes = np.linalg.norm(root, axis=1)
     own = np.diag(np.where(sizes > 0, _INDEPENDENT * sizes, 1.0))
-    return _STEP * np.linalg.qr(np.vstack([root.T, own]), mode="r")
+    return _STEP * np.asarray(np.linalg.qr(np.vstack([root.T, own]), mode="r"))
 
 
 def propagate(fit: Fit, function: Callable[[Array], Array]) -> Estimates:
@@ -75,7 +75,7 @@ def propagate(fit: Fit, function: Callable[[Array], Array]) -> Estimates:
     def changed(positions: Array) -> Array:
         return (moved(positions, reach[positions]) != values) & ~np.isnan(values)
 
-    read = np.array(_read(lambda at: changed(at).any(), np.flatnonzero(~lost)), np.intp)
+    read = np.array(_read(lambda at: bool(changed(at).any()), np.flatnonzero(~lost)), np.intp)
     parts = [sparse.csr_array((0, len(values)))]
     chunks = np.array_split(read, -(-len(read) * size // _ROOT_NUMBERS)) if len(read) else []
     for positions in progress_bar(chunks, "Differentiating", unit="blocks"):

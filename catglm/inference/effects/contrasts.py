@@ -57,7 +57,7 @@ class Pairs(NamedTuple):
         groups = sparse.eye_array(len(self.labels), format="csr")
         return groups[self.later] - groups[self.earlier]
 
-    def index(self, sign: str = "-") -> pd.Index:
+    def named(self, sign: str = "-") -> pd.Index:
         """Label the comparisons: "b - a", or "(b, x) - (a, x)" for several variables."""
         groups = list(self.labels)
         if self.labels.nlevels > 1:

@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
     @staticmethod
     def concatenate(parts: Sequence[Estimates]) -> Estimates:
         """Join estimates along the first axis."""
-        arrays = [np.broadcast_arrays(*part) for part in parts] or [[np.empty(0)] * 3]
+        arrays = [np.broadcast_arrays(*part) for part in parts] or [(np.empty(0),) * 3]
         return Estimates(*map(np.concatenate, zip(*arrays)))
 
 

@@ -17,12 +17,17 @@ from catglm.inference.effects.outcomes import model_options, outcome_of
 from catglm.inference.effects.population import Population
 from catglm.inference.effects.scenarios import Scenarios, beside, without_repeats
 from catglm.inference.effects.table import Effects
-from catglm.inference.effects.variables import Variable, as_dummy, describe_variable, slope_steps
+from catglm.inference.effects.variables import (
+    Variable,
+    as_dummy,
+    chosen_columns,
+    describe_variable,
+    slope_steps,
+)
 from catglm.inference.parameters import Shift
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit
-from catglm.inference.specification import Specification
-from catglm.messages import as_list, check_choice
+from catglm.messages import check_choice
 
 # The step in the intercepts that gives a slope's gradient, relative to the variables' effects.
 _STEP = 1e-7
@@ -80,7 +85,9 @@ class _Margins:
             for intercepts, slopes, factors in (zip(*parts) for parts in shifts.values())
         ]
         moves = np.array([matrix @ params for matrix in matrices])
-        spreads = np.array([np.std(np.asarray(self.fitted.table.columns[name])) for name in shifts])
+        spreads = np.array(
+            [np.std(np.asarray(self.fitted.table.columns[name])) or 1.0 for name in shifts]
+        )
         _, sizes, directions = np.linalg.svd(moves * spreads[:, None], full_matrices=False)
         directions, step = directions[sizes > _NEGLIGIBLE * sizes[0]], _STEP * sizes[0]
         bends = [
@@ -107,18 +114,6 @@ class _Margins:
                 yield from self.differences(variable)
             else:
                 yield next(shifted) if variable.name in shifts else self.slope(variable.name)
-
-
-def _chosen(specification: Specification, variables: Any) -> list[str]:
-    """List the table's columns. An attribute of a choice stands for one in each alternative."""
-    columns = specification.variables
-    if variables is None:
-        return list(columns)
-    names = []
-    for name in as_list(variables):
-        check_choice("variable", name, {**dict.fromkeys(columns.values()), **columns})
-        names += [column for column, known in columns.items() if name in (column, known)]
-    return list(dict.fromkeys(names))
 
 
 def _labels(variable: Variable) -> list[str]:
@@ -175,7 +170,8 @@ def get_margeff(
     outcome = outcome_of(specification, which, options)
     averager = Averager(fit, specification, outcome)
     described = [
-        describe_variable(specification, fitted, name) for name in _chosen(specification, variables)
+        describe_variable(specification, fitted, name)
+        for name in chosen_columns(specification, variables)
     ]
     if dummy:
         described = [as_dummy(fitted, variable) for variable in described]

@@ -143,7 +143,8 @@ class Meanings:
         coding = factor.codings.get(False)
         if coding is None or coding.baseline is None:
             return f"the contrasts of {code} are 0"
-        return f"{_joined(factor.variables) if factor.program.source is None else code} = {written(factor.levels[coding.baseline])}"
+        name = _joined(factor.variables) if factor.program.source is None else code
+        return f"{name} = {written(factor.levels[coding.baseline])}"
 
     @cached_property
     def _regressors(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +27,11 @@ from catglm.inference.effects.scenarios import (
 )
 from catglm.inference.effects.standardization import group_averages, group_values
 from catglm.inference.effects.table import heading
-from catglm.inference.effects.variables import describe_variable, factors_of
+from catglm.inference.effects.variables import chosen_columns, describe_variable, factors_of
 from catglm.inference.hypotheses.intervals import conf_int
 from catglm.inference.parameters import Parameter, qualified
 from catglm.inference.protocol import Fit
-from catglm.messages import as_list, check_choice
+from catglm.messages import check_choice
 
 _PURPOSE = "An odds ratio by variable"
 
@@ -115,7 +116,7 @@ def _comparisons(
     specification, fitted = scenarios.specification, scenarios.fitted
     own = group_values(scenarios, name, values)[name]
     if values is None and describe_variable(specification, fitted, name).smooth:
-        bare = (name, f"center({name})")
+        bare = (known := specification.variables[name], f"center({known})")
         if all(factor.code in bare for factor in factors_of(specification, name)):
             start = fitted.quantiles(name, 0.5).item()
             return Pairs.of(value_labels([start, start + 1], name), contrast), [name]
@@ -123,7 +124,7 @@ def _comparisons(
     if len(own) < 2:
         raise ValueError(f"An odds ratio needs two values of {name}. Give them as values=[a, b].")
     pairs = Pairs.of(value_labels(own, name), contrast)
-    return pairs, [f"{name}[{label}]" for label in pairs.index("vs")]
+    return pairs, [f"{name}[{label}]" for label in pairs.named("vs")]
 
 
 def _log_ratios(own: Meanings, scenarios: Scenarios, pairs: Pairs, n_equations: int) -> Estimates:
@@ -160,8 +161,7 @@ def _variable_rows(
     effects = {p.effect for p in own.specification.parameters if p.term in terms}
     parallel = effects == {"global"} and known == name and not by_cut
     categories = [None] if parallel else own.part.equations[:-1]
-    fixed = {*scenarios.settings, *(() if scenarios.labels is None else scenarios.labels.names)}
-    free = [other for other in _modifiers([own], known) if other not in fixed]
+    free = [other for other in _modifiers([own], known) if other not in scenarios.fixed]
     averaged = f", averaged (as logs) over {' and '.join(free)}" if free else ""
     rows = [
         Row(
@@ -200,7 +200,10 @@ def _of_variable(
         rows += own_rows
     index = beside(scenarios.labels, _row_names(rows).rename("variable"))
     estimates = Estimates(*(np.hstack(arrays).ravel() for arrays in zip(*parts)))
-    return OddsRatios(estimates, index, rows * len(scenarios), [family] * len(index))
+    # One alternative's attribute leaves the odds between the others as they are.
+    moved = (estimates.errors != 0) | (scenarios.specification.variables[name] == name)
+    rows = list(compress(rows * len(scenarios), moved))
+    return OddsRatios(estimates.take(moved), index[moved], rows, [family] * len(rows))
 
 
 def _flat(index: pd.Index) -> pd.Index:
@@ -220,14 +223,13 @@ def _of_variables(fit: Fit, meanings: list[Meanings], request: _Request) -> Odds
         fixed = {*(at if isinstance(at, Mapping) else ()), *named_subgroups(request.within)}
         names = [name for name in variables if name not in fixed]
     else:
-        names = as_list(request.variable)
+        names = chosen_columns(fit.specification, request.variable)
     if not names:
         raise ValueError("No variable is left to compare. Name one as variable=.")
     if len(names) > 1 and not isinstance(request.values, Mapping | None):
         raise ValueError("With several variables, values is a dict of lists, by variable.")
     parts = []
     for name in names:
-        check_choice("variable", name, variables)
         within = request.within
         if within is None:
             within = _default_subgroups(fit, meanings, name, at) or None

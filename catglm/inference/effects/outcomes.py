@@ -17,17 +17,8 @@ from catglm.core.expansion.pieces import running_sum
 from catglm.data.columns import Table, match_labels
 from catglm.data.response import Response
 from catglm.inference.effects.curves import Curves
-from catglm.inference.specification import Specification, View
+from catglm.inference.specification import OUTCOME_OPTIONS, Specification, View
 from catglm.messages import as_list, check_choice, listing
-
-# The options that belong to a value of `which`. Any other is for the kind of model.
-_OPTIONS = {
-    "scores": ("mean", "quantile"),
-    "threshold": ("exceedance",),
-    "q": ("quantile",),
-    "interpolate": ("quantile",),
-}
-
 
 Heights = Callable[[Array], Array]
 
@@ -215,7 +206,7 @@ def _quantile(
 ) -> Outcome:
     response.require_order("which='quantile'")
     shares = as_list(q)
-    if not shares or not all(isinstance(share, Real) and 0 < share < 1 for share in shares):
+    if not shares or not all(isinstance(share, Real) and 0 < float(share) < 1 for share in shares):
         raise ValueError(f"q must be one or more numbers between 0 and 1, not {q!r}.")
     if scores is None and not _is_numeric(response):
         raise ValueError(
@@ -251,7 +242,7 @@ _OUTCOMES: dict[str, Callable[..., Outcome]] = {
 
 def model_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that are for the kind of model, and not for the outcome."""
-    return {name: value for name, value in options.items() if name not in _OPTIONS}
+    return {name: value for name, value in options.items() if name not in OUTCOME_OPTIONS}
 
 
 def outcome_of(
@@ -260,12 +251,14 @@ def outcome_of(
     """Describe what `which` names. `also` has the names that the caller handles itself."""
     views = specification.views()
     check_choice("which", which, (*_OUTCOMES, *also, *views))
-    own = {name: options[name] for name in _OPTIONS if options.get(name) is not None}
-    if which not in _OPTIONS["scores"]:
+    own = {name: options[name] for name in OUTCOME_OPTIONS if options.get(name) is not None}
+    if which not in OUTCOME_OPTIONS["scores"]:
         own.pop("scores", None)  # One set of scores may be passed along with every `which`.
     for name in own:
-        if which not in _OPTIONS[name]:
-            raise ValueError(f"{name}= goes with which={_OPTIONS[name][0]!r}, not {which!r}.")
+        if which not in OUTCOME_OPTIONS[name]:
+            raise ValueError(
+                f"{name}= goes with which={OUTCOME_OPTIONS[name][0]!r}, not {which!r}."
+            )
     if (view := views.get(which)) is not None:
         bounds = (0.0, 1.0) if view.is_probability else (-np.inf, np.inf)
         return Outcome(view, view.labels, view.labels, _unchanged, *bounds)

@@ -74,8 +74,8 @@ class Population:
 
     def own_values(self, name: str) -> tuple[Array, Array]:
         """Return a number's values and weights, leaving out the rows where it has no meaning."""
-        kept = self.applies.get(name)
-        kept = kept if kept is not None and kept.any() else slice(None)
+        mask = self.applies.get(name)
+        kept = mask if mask is not None and mask.any() else slice(None)
         weights = self.weights[kept]
         return np.asarray(self.table.columns[name])[kept], weights / weights.sum()
 

@@ -103,7 +103,8 @@ def warn_of_gaps(gaps: Array, unit: str = "rows") -> None:
 
 def warn_of_crossing(values: Array, unit: str = "rows") -> Array:
     """Return values (..., n) of complete rows, after warning of any that are NaN."""
-    warn_of_gaps(CROSSING * np.isnan(values).any(axis=tuple(range(values.ndim - 1))), unit)
+    crossed = np.isnan(values).any(axis=tuple(range(values.ndim - 1)))
+    warn_of_gaps(np.where(crossed, CROSSING, 0), unit)
     return values
 
 
@@ -126,7 +127,7 @@ def outcome_width(specification: Specification, outcome: Outcome) -> int:
 
 
 def _checked_by_blocks(
-    function: Callable[[Table], tuple[Array, Array]], table: Table, width: int
+    function: Callable[[Table], tuple[Array, ...]], table: Table, width: int
 ) -> Array:
     """Join the values (m, n) that a function gives beside each row's gaps, and warn of those."""
     joined = by_blocks(lambda block: np.vstack(function(block)), table, width)
@@ -324,7 +325,7 @@ class _RowErrors:
 
 @dataclass(frozen=True, eq=False)
 class _Inverted:
-    """Limits of quantiles: where the band around the cumulative probabilities reaches each share."""
+    """Limits of quantiles: where the band of the cumulative probabilities reaches each share."""
 
     errors: _RowErrors
     quantiles: Quantiles

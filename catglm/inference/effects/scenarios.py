@@ -12,7 +12,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.data.cleaning import clean
-from catglm.data.columns import Coded, Column, Table, as_coded, is_names, sort_labels
+from catglm.data.columns import Coded, Column, Table, as_coded, is_names, is_vector, sort_labels
 from catglm.data.sample import Observations
 from catglm.formula.scope import Scope
 from catglm.inference.effects.population import Draw, Population
@@ -70,7 +70,14 @@ def named_subgroups(within: Any) -> dict[str, Any]:
         return dict(within.items())
     if isinstance(within, str) or is_names(within):
         return dict.fromkeys(as_list(within))
-    return {getattr(within, "name", None) or "within": within}
+    several = isinstance(within, list | tuple) and any(map(is_vector, within))
+    named: dict[str, Any] = {}
+    for one in within if several else [within]:
+        name = one if isinstance(one, str) else str(getattr(one, "name", None) or "within")
+        if name in named:
+            raise ValueError(f"within has two variables named {name!r}. Pass a dict of them.")
+        named[name] = None if isinstance(one, str) else one
+    return named
 
 
 def _fitted_column(fit: Fit, rows: Observations, name: str, vector: Any) -> Column:
@@ -80,6 +87,17 @@ def _fitted_column(fit: Fit, rows: Observations, name: str, vector: Any) -> Colu
         if name not in recipe.scope.data:
             raise ValueError(f"within={name!r}: {recipe.scope.not_found(name)}")
         vector = recipe.scope.data[name]
+    if (
+        recipe is not None
+        and is_vector(vector)
+        and len(vector) == recipe.scope.n_rows != len(rows.labels)
+    ):
+        # The data have several rows for each unit, as a choice's have for each case.
+        scope = fit.specification.open(recipe.scope.data)
+        units = fit.specification.read(scope)
+        labels = units.index if units.complete is None else units.index[units.complete]
+        places = fit.specification.rows_of_units(scope, units)[labels.get_indexer(rows.index)]
+        return _column_of(scope, places, name, vector)
     return rows.column("within" if vector is None else name, name if vector is None else vector)
 
 
@@ -89,9 +107,9 @@ def _column_of(scope: Scope, kept: Array, name: str, vector: Any) -> Column:
         raise ValueError(f"within={name!r}: {scope.not_found(name)}")
     column, missing = clean(scope.data[name] if vector is None else vector, name)
     if len(column) != scope.n_rows:
-        raise ValueError(f"{name} needs one value for each of the {scope.n_rows:,} rows of at.")
+        raise ValueError(f"{name} needs one value for each of the {scope.n_rows:,} rows.")
     if missing is not None and missing[kept].any():
-        raise ValueError(f"{name} is missing in some rows of at. Fill it, or drop those rows.")
+        raise ValueError(f"{name} is missing in some rows. Fill it, or drop those rows.")
     return column[kept]
 
 
@@ -99,7 +117,8 @@ def _same(given: Column, fitted: Column) -> bool:
     """Tell whether a column repeats the fitted one, or is set to one value."""
     if isinstance(given, Coded) or isinstance(fitted, Coded):
         given, fitted = as_coded(given).recode(as_coded(fitted).levels)[0], as_coded(fitted).codes
-    return np.array_equal(given, fitted) or bool((np.asarray(given) == given[0]).all())
+    values = np.asarray(given)
+    return np.array_equal(values, np.asarray(fitted)) or bool((values == values[0]).all())
 
 
 def _as_drawn(fit: Fit, population: Population, index: pd.Index, names: list[str]) -> Population:
@@ -177,6 +196,8 @@ class Scenarios:
         The fitted rows as they are, which say how each variable is varied.
     labels : Index, optional
         None if there is one population, with nothing to tell it from.
+    fixed : set of str
+        The variables that have one value in each population.
     """
 
     specification: Specification
@@ -184,6 +205,7 @@ class Scenarios:
     labels: pd.Index | None
     groups: list[Population]
     settings: dict[str, list[Any]]
+    fixed: set[str]
     note: str
 
     def __len__(self) -> int:
@@ -202,16 +224,17 @@ class Scenarios:
         cls, fit: Fit, specification: Specification, at: Any, within: Any, purpose: str
     ) -> Scenarios:
         """Read a tool's `at` and `within`."""
-        population = fitted = fitted_population(fit, purpose)
-        named = named_subgroups(within)
+        at, named = "overall" if at is None else at, named_subgroups(within)
         if isinstance(at, str | Mapping):
+            population = fitted = fitted_population(fit, purpose)
             rows = fit.sample.in_memory(purpose).by_row()
             columns = {name: _fitted_column(fit, rows, name, v) for name, v in named.items()}
             note = "the fitted rows"
         else:
             specification, population, columns = _given_population(fit, specification, at, named)
-            if specification.variables.keys() - fit.specification.variables.keys():
-                fitted = population
+            known = specification.variables.keys() <= fit.specification.variables.keys()
+            held = known and isinstance(fit.sample, Observations)
+            fitted = fitted_population(fit, purpose) if held else population
             note = "the given rows"
         labels, members = _subgroups(columns)
         groups = [population if rows is None else population.subgroup(rows) for rows in members]
@@ -226,7 +249,8 @@ class Scenarios:
             check_choice("at", at, ("overall", "mean", "median"))
             groups = _centered(specification, fitted, groups, at)
             note += f", with numbers at their {at}s"
-        return cls(specification, fitted, labels, groups, settings, note)
+        fixed = {*settings, *(name for name, vector in named.items() if vector is None)}
+        return cls(specification, fitted, labels, groups, settings, fixed, note)
 
 
 def _settings(

@@ -106,9 +106,7 @@ def group_values(scenarios: Scenarios, by: Any, values: Any) -> dict[str, list[A
     fitted, found = scenarios.fitted, {}
     for name in names:
         variable = as_dummy(fitted, describe_variable(scenarios.specification, fitted, name))
-        if name in scenarios.settings or (
-            scenarios.labels is not None and name in scenarios.labels.names
-        ):
+        if name in scenarios.fixed:
             raise ValueError(f"{name} defines the groups, so leave it out of at and within.")
         own = values.get(name)
         if own is None:
@@ -164,7 +162,7 @@ def _logs(means: Averages) -> Averages:
 def _second_differences(
     scenarios: Scenarios, by: dict[str, list[Any]], contrast: str
 ) -> tuple[sparse.csr_array, pd.Index] | None:
-    """Contrast the first variable's differences between the combinations of all that else varies."""
+    """Contrast the first variable's differences between the combinations of the others."""
     first, *others = by
     labels = combinations_of({name: by[name] for name in others})
     labels = scenarios.labels if labels is None else beside(scenarios.labels, labels)
@@ -177,7 +175,7 @@ def _second_differences(
     # The means come by scenario, by the first variable, then by the others.
     order = np.arange(len(labels) * len(by[first])).reshape(len(scenarios), len(by[first]), -1)
     matrix = sparse.kron(outer.matrix(), inner.matrix(), "csr")
-    return matrix[:, order.swapaxes(1, 2).ravel().argsort()], beside(outer.index(), inner.index())
+    return matrix[:, order.swapaxes(1, 2).ravel().argsort()], beside(outer.named(), inner.named())
 
 
 def standardized(
@@ -248,7 +246,7 @@ def standardized(
         return averages.combined(sparse.kron(matrix, sparse.eye_array(width)))
 
     def labelled(sign: str) -> pd.Index:
-        return beside(scenarios.labels, pairs.index(sign))
+        return beside(scenarios.labels, pairs.named(sign))
 
     matrix = sparse.kron(sparse.eye_array(len(scenarios)), pairs.matrix())
     tables = {

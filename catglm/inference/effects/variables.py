@@ -12,15 +12,16 @@ from catglm.formula.factors import Factor
 from catglm.formula.parser import FormulaError
 from catglm.inference.effects.population import Population
 from catglm.inference.specification import Specification
-from catglm.messages import check_choice
+from catglm.messages import as_list, check_choice
 
 # A number that enters by steps is shown value by value if it has no more values than this.
 _FEW_VALUES = 12
 # The step of a numerical slope, relative to the value or to the variable's spread.
 _STEP = 1e-4
-# A term whose rate of change differs by this factor between two steps has no slope across both.
+# A step has a jump in it if a term changes this many times faster there than it does elsewhere.
+_JUMP = 10.0
+# A rate that grows by this factor when the step is cut to a tenth has no limit.
 _UNEVEN = 2.0
-_ROUNDING = 1e-6
 
 
 class Variable(NamedTuple):
@@ -33,6 +34,18 @@ class Variable(NamedTuple):
     smooth: bool
     values: list[Any]
     continuous: bool = False
+
+
+def chosen_columns(specification: Specification, variables: Any) -> list[str]:
+    """List the table's columns. An attribute of a choice stands for one in each alternative."""
+    columns = specification.variables
+    if variables is None:
+        return list(columns)
+    names = []
+    for name in as_list(variables):
+        check_choice("variable", name, {**dict.fromkeys(columns.values()), **columns})
+        names += [column for column, known in columns.items() if name in (column, known)]
+    return list(dict.fromkeys(names))
 
 
 def factors_of(specification: Specification, name: str) -> list[Factor]:
@@ -60,6 +73,8 @@ def _nudged(column: Array, reference: Array, step: float) -> tuple[Array, Array]
     spread = reference.std() or 1.0
     size = step * np.clip(np.abs(column), 1e-3 * spread, spread)
     lowest, highest = min(reference.min(), column.min()), max(reference.max(), column.max())
+    if lowest == highest:  # An attribute can be constant in one alternative.
+        return column - size, column + size
     return np.maximum(column - size, lowest), np.minimum(column + size, highest)
 
 
@@ -84,9 +99,10 @@ def slope_steps(
     upward, downward = np.ones((2, len(column)), bool)
     for factor in _computed(specification, name, table):
         down, up = _rates(factor, table, specification.variables[name], column, below, above)
-        floor = _ROUNDING * np.minimum(down, up).max()
-        downward &= down <= _UNEVEN * up + floor
-        upward &= up <= _UNEVEN * down + floor
+        gentler = np.minimum(down, up)
+        steepest = _JUMP * np.maximum(gentler, gentler.mean())
+        downward &= down <= steepest
+        upward &= up <= steepest
     return np.where(downward | ~upward, below, column), np.where(upward | ~downward, above, column)
 
 
