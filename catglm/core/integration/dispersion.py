@@ -13,6 +13,8 @@ from catglm.core import Array
 _COMPLEX_STEP = 1e-100
 # A pivot of a correlation matrix that is this near 0 is 0.
 _SINGULAR = 1e-12
+# A standard deviation below this share of its natural size is rounding error.
+_NO_SPREAD = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,7 @@ class Dispersion:
         root = self.factor(working) if self.mixing is None else self.mixing @ self.factor(working)
         covariance = root @ root.swapaxes(-1, -2)
         variances = covariance.diagonal(axis1=-2, axis2=-1)
-        varies = variances.real > _COMPLEX_STEP
+        varies = variances.real > (_NO_SPREAD * self.units[: self.n_effects]) ** 2
         sd = np.sqrt(np.where(varies, variances, 1.0))
         first, second = np.array(self.pairs, np.intp).reshape(-1, 2).T
         corr = covariance[..., first, second] / (sd[..., first] * sd[..., second])

@@ -156,7 +156,7 @@ class MixedModel(SingleModel):
         params = found.estimate.params
         fitted = Fitted(params, found.rule, found.accuracy, self._groups(objective, params))
         specification = replace(self.specification, fitted=fitted)
-        refusals.check_accuracy(specification, found.estimate)
+        refusals.check_accuracy(specification, found.estimate, options.maxiter)
         model = self.of(specification, self.sample)
         model.recipe, model.source, model.geometry = self.recipe, self.source, self.geometry
         model.grouped = self.grouped

@@ -69,15 +69,17 @@ def check_rule(specification: MixedSpecification, rule: Rule, most_nodes: int) -
         )
 
 
-def check_accuracy(specification: MixedSpecification, estimate: Estimate) -> None:
+def check_accuracy(specification: MixedSpecification, estimate: Estimate, maxiter: int) -> None:
     """Refuse a poor integral if the cdf may have hidden a peak from it."""
     fitted = specification.fitted
     assert fitted is not None
-    if is_awkward(specification.cdf) and fitted.accuracy.poor and not estimate.diverging.any():
+    # Where a mode splits in two, Laplace's approximation has a spike, which the solver runs into.
+    stuck = fitted.rule.points == 1 and not estimate.stationary and maxiter >= FitOptions.maxiter
+    poor = fitted.accuracy.poor and estimate.converged
+    if is_awkward(specification.cdf) and (stuck or poor):
         remedy = "Remove quadrature=" if specification.quadrature else "Use fewer random effects"
         raise FitError(
             f"With cdf {specification.cdf.name!r} the integrand is far from normal on these data,"
-            " and may have several peaks: a better integral would move an estimate by"
-            f" {fitted.accuracy.shift:.2g} standard errors. {remedy}, or choose a cdf with light"
-            " tails."
+            f" and may have several peaks, so this approximation is not safe. {remedy}, or choose a"
+            " cdf with light tails."
         )

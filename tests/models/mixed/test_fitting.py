@@ -188,7 +188,7 @@ def test_parameters_are_named_and_the_call_repeats_the_fit(rows, terms, options,
         ("(1 | g) + (1 | item)", {"quadrature": 5}, "only Laplace's method"),
         ("(1 | g) + (1 | item)", {"cdf": "laplace"}, "corners"),
         ("(1 | g)", {"cdf": "laplace", "quadrature": 1}, "corners"),
-        ("(1 + x | g)", {"cdf": "cauchy", "quadrature": 1}, "far from normal"),
+        ("(1 | g)", {"cdf": "cauchy", "quadrature": 1}, "far from normal"),
         ("(1 + x + z | g)", {"quadrature": 60}, "too many"),
         ("(1 | g)", {"quadrature": 0}, "whole number"),
         ("z", {"quadrature": 5}, "applies to a formula with a random term"),
@@ -206,7 +206,8 @@ def test_one_row_of_counts_in_each_group_is_identified():
     rng = np.random.default_rng(0)
     yes = rng.binomial(30, special.expit(rng.normal(size=200)))
     counts = pd.DataFrame({"yes": yes, "no": 30 - yes, "g": range(200)})
-    lower, upper = catglm("yes + no ~ (1 | g)", counts).conf_int().loc["sd.g:Intercept"]
+    fit = catglm("yes + no ~ (1 | g)", counts, ratio="reference")
+    lower, upper = fit.conf_int().loc["sd.g:Intercept"]
     assert 0.7 < lower < 1 < upper < 1.3
 
 

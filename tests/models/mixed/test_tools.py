@@ -181,7 +181,7 @@ def test_the_bootstrap_resamples_groups(intercepts):
 
 
 def test_simulated_rows_share_new_effects(rows, intercepts):
-    draws = intercepts.simulate(200, seed=0).astype(int)
+    draws = intercepts.simulate(draws=200, seed=0).astype(int)
     means = draws.groupby(rows.g).mean()
     assert means.var(axis=1).mean() > 2 * draws.var(axis=1).mean() / 8
     expected = intercepts.predict(effects="population").mean() @ np.arange(3)
