@@ -70,7 +70,7 @@ def outcomes(design, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=500)
+    parser.add_argument("--sets", type=int, default=300)
     parser.add_argument("--write", action="store_true", help="update docs/random-effects.md")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ApproximationWarning)
