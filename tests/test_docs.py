@@ -16,6 +16,7 @@ import pytest
 
 from catglm import api
 from catglm.models.tree import partition
+from catglm.selection import path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,7 +49,7 @@ def test_examples_run_and_print_what_is_shown(page):
     assert with_output(page) == page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("module", [api, partition])
+@pytest.mark.parametrize("module", [api, partition, path])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

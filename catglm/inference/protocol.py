@@ -108,6 +108,9 @@ def likelihood_obstacle(fit: Fit) -> str | None:
 def require_likelihood(fit: Fit, what: str, instead: str) -> None:
     """Refuse `what` unless the fit is plain maximum likelihood."""
     if obstacle := likelihood_obstacle(fit):
+        penalties = (part.options.penalty for part in fit.components.values())
+        if any(penalty and not penalty.has_errors for penalty in penalties):
+            instead = "compare(fits, criterion='cv'), or fit the chosen terms to new data"
         raise ValueError(f"{what} is not valid {obstacle}. Use {instead}.")
 
 

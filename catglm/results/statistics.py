@@ -8,7 +8,7 @@ from typing import Any
 from catglm.inference.diagnostics import goodness
 from catglm.inference.hypotheses import wald
 from catglm.inference.hypotheses.likelihood_ratio import lr_test
-from catglm.inference.protocol import fit_of, has_criteria, likelihood_obstacle, require_likelihood
+from catglm.inference.protocol import fit_of, has_criteria, require_likelihood
 from catglm.results.fit import BaseFit
 
 
@@ -50,10 +50,8 @@ class FitStatistics:
 
     def _maximum(self, what: str) -> float:
         if not has_criteria(self._fit):
-            raise ValueError(
-                f"{what} is not valid {likelihood_obstacle(self._fit)}. Use wald_test() or"
-                " anova(), or compare(..., criterion='cv')."
-            )
+            instead = "wald_test() or anova(), or compare(..., criterion='cv')"
+            require_likelihood(self._fit, what, instead)
         return self.llf
 
     @property
