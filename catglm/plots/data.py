@@ -10,11 +10,16 @@ import numpy as np
 import pandas as pd
 
 from catglm.core import Array
-from catglm.data.columns import as_series
+from catglm.data.columns import Table, as_series
 from catglm.inference.diagnostics.cells import Evidence, band_sums, category_bands, quantile_groups
 from catglm.inference.diagnostics.residuals import surrogate_quantile, surrogate_residuals
 from catglm.inference.effects.outcomes import written
-from catglm.inference.effects.prediction import rows_to_predict, warn_of_crossing
+from catglm.inference.effects.prediction import (
+    by_blocks,
+    row_width,
+    rows_to_predict,
+    warn_of_crossing,
+)
 from catglm.inference.effects.scenarios import fitted_population
 from catglm.inference.effects.table import heading
 from catglm.inference.effects.variables import describe_variable
@@ -31,6 +36,7 @@ from catglm.results.summary import HEADINGS
 _BESIDE = "(beside)"
 _GRID = 50
 _BANDS = 8
+_MOST_DENSITIES, _POINTS_IN_A_BAND = 12, 60
 
 
 def _bands(fit: Fit, most: int) -> tuple[Array, list[Any]]:
@@ -148,54 +154,60 @@ def coefficients(fit: Any, *, alpha: float = 0.05) -> pd.DataFrame:
     return table[table["term"].notna()]
 
 
+def _row_label(table: Table, names: list[str], row: int) -> str:
+    values = (as_series(table.columns[name])[row] for name in names)
+    shown = (f"{value:.4g}" if isinstance(value, float) else value for value in values)
+    return ", ".join(f"{name} = {value}" for name, value in zip(names, shown))
+
+
 def latent(fit: Any, new: Any = None) -> pd.DataFrame:
-    """Return the latent `density` at each `value`, by `row` and by the `category` that it gives."""
-    if None not in fit_of(fit).components or not fit_of(fit).likelihood.ratio.paired:
+    """Return the latent `density` at each `value`, by `row` and by the `category` that it gives.
+
+    More than 15 categories are merged into bands.
+    """
+    inner = fit_of(fit)
+    if None not in inner.components or not inner.likelihood.ratio.paired:
         raise ValueError(
             "Only the cumulative ratio has one latent variable. For a tree, pass a cumulative node,"
             " fit.nodes[name]."
         )
-    specification, params = fit_of(fit).specification, fit_of(fit).estimate.params
-    table = rows_to_predict(fit_of(fit), new).table
+    specification, params, likelihood = inner.specification, inner.estimate.params, inner.likelihood
+    table = rows_to_predict(inner, new).table
     if new is None:
-        order = np.argsort(-specification.eta(params, table).mean(axis=0))
-        table = table.take(order[np.unique((np.array([0.1, 0.5, 0.9]) * len(order)).astype(int))])
-    if not 0 < len(table) <= 12:
-        raise ValueError(f"Give between 1 and 12 complete rows to draw, not {len(table):,}.")
+        mean_eta = by_blocks(
+            lambda block: specification.eta(params, block).mean(axis=0),
+            table,
+            row_width(specification),
+        )
+        places = np.unique((np.array([0.1, 0.5, 0.9]) * len(table)).astype(int))
+        table = table.take(np.argsort(-mean_eta)[places])
+    if not 0 < len(table) <= _MOST_DENSITIES:
+        raise ValueError(
+            f"Give between 1 and {_MOST_DENSITIES} complete rows to draw, not {len(table):,}."
+        )
     crossed = np.isnan(warn_of_crossing(specification.probabilities(params, table))[0])
-    eta, design = fit_of(fit).likelihood.eta(params, specification.rows(table))
-    predictor = fit_of(fit).likelihood.predictor
-    cdf = fit_of(fit).likelihood.cdf_at(params)
-    spreads = 1 / design.shrink
+    eta, design = likelihood.eta(params, specification.rows(table))
+    predictor, cdf = likelihood.predictor, likelihood.cdf_at(params)
+    spreads = np.broadcast_to(1 / design.shrink, len(table))
     centers = predictor.intercepts(predictor.split(params)).mean() - spreads * eta.mean(axis=0)
-    shown = {name: as_series(table.columns[name]) for name in list(specification.variables)[:4]}
     low, high = cdf.quantile(np.array([0.002, 0.998] if cdf.log_concave else [0.03, 0.97]))
+    bands, names = _bands(inner, MOST_NAMED)
     parts = []
     for row in np.flatnonzero(~crossed):
-        label = ", ".join(
-            f"{name} = {v:.4g}" if isinstance(v := column[row], float) else f"{name} = {v}"
-            for name, column in shown.items()
-        )
-        edges = [min(low, eta[0, row] - 0.5), *eta[:, row], max(high, eta[-1, row] + 0.5)]
-        errors = np.linspace(edges[:-1], edges[1:], 60).T.ravel()
-        density = np.exp(cdf.terms(errors).log_pdf) / spreads[row]
-        categories = pd.Index(fit.equations, tupleize_cols=False).repeat(60)
-        parts.append(
-            pd.DataFrame(
-                {
-                    "row": row,
-                    "label": label,
-                    "category": categories,
-                    "value": centers[row] + spreads[row] * errors,
-                    "density": density,
-                }
-            )
-        )
-    return (
-        pd.concat(parts, ignore_index=True)
-        if parts
-        else pd.DataFrame(columns=["row", "label", "category", "value", "density"])
-    )
+        cuts = eta[np.flatnonzero(np.diff(bands)), row]
+        edges = [min(low, cuts[0] - 0.5), *cuts, max(high, cuts[-1] + 0.5)]
+        errors = np.linspace(edges[:-1], edges[1:], _POINTS_IN_A_BAND).T.ravel()
+        columns = {
+            "row": row,
+            "label": _row_label(table, list(specification.variables)[:4], row),
+            "category": pd.Index(names, tupleize_cols=False).repeat(_POINTS_IN_A_BAND),
+            "value": centers[row] + spreads[row] * errors,
+            "density": np.exp(cdf.terms(errors).log_pdf) / spreads[row],
+        }
+        parts.append(pd.DataFrame(columns))
+    if not parts:
+        return pd.DataFrame(columns=["row", "label", "category", "value", "density"])
+    return pd.concat(parts, ignore_index=True)
 
 
 def profile(fit: Any, name: str) -> pd.DataFrame:
@@ -214,7 +226,8 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None) -> pd.Dat
     counts, values = evidence.by_row(
         lambda cells: np.array([band_sums(part, bands) for part in cells[1:]])
     )
-    usable = ~np.isnan(evidence.warn_of_gaps(values[0]))
+    usable = ~np.isnan(values).any(axis=0)
+    evidence.warn_of_gaps(~usable)
     parts, weights = [], counts.sum(axis=0)[usable]
     bins = int(np.clip(np.sqrt(weights.sum()) / 3, 3, 10)) if bins is None else bins
     check_count("bins", bins, 1)

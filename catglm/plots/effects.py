@@ -12,7 +12,6 @@ from catglm.plots import data
 from catglm.plots.style import (
     DISTINCT,
     GUIDE,
-    MOST_NAMED,
     axes,
     category_colors,
     colors,
@@ -152,8 +151,8 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
     """
     table = data.latent(fit, new)
     ax = axes(ax, 1.8 + 1.1 * table["row"].nunique())
-    palette = colors(len(fit.equations), True)
-    few = len(fit.equations) <= MOST_NAMED
+    labels = table["category"].unique()
+    palette = colors(len(labels), True)
     height = 1.35 * table["density"].max()
     for number, (_, row) in enumerate(table.groupby("row")):
         floor = -number * height
@@ -162,7 +161,7 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
                 part["value"], floor, floor + part["density"], facecolor=color, linewidth=0
             )
         ax.vlines(
-            row.groupby("category", sort=False)["value"].max()[: -1 if few else 0],
+            row.groupby("category", sort=False)["value"].max()[:-1],
             floor,
             floor + 0.8 * height,
             **GUIDE | {"zorder": 2},
@@ -175,10 +174,10 @@ def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
             fontsize="small",
         )
     ax.set(
-        xlabel="Latent variable" + " (dashed: thresholds)" * few,
+        xlabel="Latent variable (dashed: thresholds)",
         yticks=[],
         ylim=(None, height) if len(table) else None,
     )
     ax.spines["left"].set_visible(False)
-    legend(ax, fit.equations, palette, fit_of(fit).specification.response.name)
+    legend(ax, labels, palette, fit_of(fit).specification.response.name)
     return ax

@@ -113,6 +113,8 @@ def legend(
 ) -> None:
     """Put a key beside the axes, thinned if there are many categories."""
     patch = import_extra("matplotlib.patches", "plot").Patch
+    if not len(labels):
+        return
     shown = np.unique(np.linspace(0, len(labels) - 1, MOST_NAMED).round().astype(int))[
         :: -1 if reverse else 1
     ]

@@ -14,9 +14,10 @@ from catglm.data.sample import Observations
 from catglm.inference.diagnostics.accuracy import scores_of
 from catglm.inference.diagnostics.cells import Evidence, each_block, nearest_categories
 from catglm.inference.options import FitOptions
-from catglm.inference.protocol import Fit, fit_of
-from catglm.inference.variance.bootstrap import bootstrap
+from catglm.inference.protocol import Fit, fit_of, require_maximum
+from catglm.inference.variance.bootstrap import resampled
 from catglm.kinds import CatGLM
+from catglm.messages import check_count
 from catglm.results.results import CatGLMResults
 
 # A category that a resample lacks keeps a far smaller share of its weight than this.
@@ -79,7 +80,8 @@ def validate(
     """Correct the prediction scores for overfitting, by the bootstrap.
 
     The model is fitted to each resample, then scored on that resample and on the original rows.
-    The mean difference is the optimism. Clusters and groups are resampled whole.
+    The mean difference is the optimism. Clusters and groups are resampled whole, and a penalty
+    keeps its alpha.
 
     Parameters
     ----------
@@ -97,6 +99,8 @@ def validate(
         and on the original rows (`test`), `optimism`, `corrected`, and `n`, the resamples used.
     """
     inner = fit_of(fit, "validate takes a catglm fit.")
+    check_count("replications", replications, 2)
+    require_maximum(inner, "validate")
     if inner.search_path is not None:
         raise ValueError(
             "A search chose this model, and refitting it alone would miss the search's optimism."
@@ -114,17 +118,20 @@ def validate(
         resample = own.sample.in_memory("validate")
         drawn = resample.totals.counts > _TRACE * rows.totals.counts
         training = _indexes(own, resample.take(np.flatnonzero(drawn[resample.codes])), drawn)
-        return pd.concat({"training": training, "test": _indexes(own, rows, drawn)})
+        return pd.concat([training, _indexes(own, rows, drawn)])
 
-    found = bootstrap(inner, replications, statistic=statistic, seed=seed, progress=progress)
-    training, test = found.replicates["training"], found.replicates["test"]
-    usable = np.isfinite(training) & np.isfinite(test)
-    table = pd.DataFrame(
-        {
-            "apparent": found.estimate["test"],
-            "training": training.where(usable).mean(),
-            "test": test.where(usable).mean(),
-        }
+    apparent = _indexes(inner, rows, rows.totals.counts > 0)
+    found = [v for v in resampled(inner, statistic, replications, seed, progress) if v is not None]
+    if not found:
+        raise ValueError(
+            "No resample has finite estimates. The data are too sparse for this model; simplify it,"
+            " or use a penalty."
+        )
+    pairs = np.reshape(found, (len(found), 2, -1)).swapaxes(0, 1)
+    usable = np.isfinite(pairs).all(axis=0)
+    training, test = (
+        pd.DataFrame(part, None, apparent.index).where(usable).mean() for part in pairs
     )
+    table = pd.DataFrame({"apparent": apparent, "training": training, "test": test})
     optimism = table["training"] - table["test"]
-    return table.assign(optimism=optimism, corrected=table["apparent"] - optimism, n=usable.sum())
+    return table.assign(optimism=optimism, corrected=table["apparent"] - optimism, n=usable.sum(0))

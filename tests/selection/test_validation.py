@@ -42,3 +42,19 @@ def test_a_binary_fit_is_calibrated_on_its_own_rows(data, options):
 def test_a_searched_model_is_refused(wine):
     with pytest.raises(ValueError, match="the search's optimism"):
         validate(stepwise("rating ~ temp + contact", wine))
+
+
+def test_a_penalty_lessens_the_optimism():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 9)), columns=list("abcdefghy"))
+    rows["y"] = pd.qcut(rows.y + rows.a, 3)
+    free, shrunk = (
+        validate(catglm("y ~ .", rows, **options), 20).optimism["log_score"]
+        for options in ({}, {"penalty": "lasso", "alpha": 0.1})
+    )
+    assert free < 2 * shrunk < 0
+
+
+def test_random_effects_are_averaged_out(wine):
+    fit = catglm("rating ~ temp + (1 | judge)", wine)
+    own = fit.predict(effects="population").to_numpy()[wine.index, wine.rating.cat.codes]
+    assert validate(fit, 3).apparent["log_score"] == pytest.approx(-np.log(own).mean())

@@ -50,9 +50,9 @@ def _row_scores(cells: Cells) -> Array:
     return np.array(
         [
             np.linspace(0, 1, len(values)) @ values,
-            -special.xlogy(observed, values).sum(axis=0),
+            -special.xlogy(observed, np.where(observed > 0, values, 1.0)).sum(axis=0),
             squared_error(values, observed),
-            observed[values.argmax(axis=0), np.arange(len(weights))] + 0 * values[0],
+            observed[values.argmax(axis=0), np.arange(len(weights))] + 0 * below[-1],
             squared_error(below, seen) / (len(values) - 1),
         ]
     )
@@ -64,7 +64,7 @@ def scores_of(evidence: Evidence, codes: Array) -> dict[str, float]:
     positions, *totals = evidence.by_row(_row_scores)
     names = ["log_score", "brier_score", "accuracy", "ranked_probability_score"]
     scores = {name: total.sum() / weights.sum() for name, total in zip(names, totals)}
-    evidence.warn_of_gaps(positions)
+    evidence.warn_of_gaps(np.isnan(positions))
     response = evidence.specification.response
     if not response.has_order:
         del scores["ranked_probability_score"]
@@ -127,8 +127,9 @@ def confusion_table(fit: Fit, new: Any = None, *, offset: Any = None) -> pd.Data
             f" has {len(labels):,}. Use prediction_scores()."
         )
     evidence, _ = Evidence.read(fit, new, offset)
-    likeliest = evidence.by_row(lambda c: c.probabilities.argmax(axis=0) + 0 * c.probabilities[0])
-    predicted = evidence.warn_of_gaps(likeliest)[evidence.row_of]
+    likeliest = evidence.by_row(lambda c: c.probabilities.argmax(axis=0) + 0 * c.expected.sum(0))
+    evidence.warn_of_gaps(np.isnan(likeliest))
+    predicted = likeliest[evidence.row_of]
     rows, kept = evidence.observations, ~np.isnan(predicted)
     counts = np.zeros((len(labels), len(labels)))
     np.add.at(counts, (rows.codes[kept], predicted[kept].astype(int)), rows.unit_weights()[kept])

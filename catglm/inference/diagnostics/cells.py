@@ -99,31 +99,28 @@ class Evidence:
     specification: Specification
     params: Array
     observations: Observations
-    # The input rows whose probabilities the fitted data determine, if not all.
+    # The probabilities, (J or 1, n), that the fitted data determine, if not all.
     known: Array | None = None
 
     @classmethod
-    def read(cls, fit: Fit, new: Any, offset: Any = None) -> tuple[Evidence, Observations]:
-        """Set new data with a response, or with None the fitted rows, beside a fit.
+    def read(cls, fit: Fit, new: Any = None, offset: Any = None) -> tuple[Evidence, Observations]:
+        """Set new data with a response, or the fitted rows, beside what a fit determines.
 
         Also return the rows with their responses as they came.
         """
         if new is None:
             refuse_lone_offset(offset)
-            rows = fit.sample.in_memory("Scoring the fitted rows")
-            return cls.of(fit, rows), rows
-        rows = fit.specification.observe(new, offset)
+            rows = fit.sample.in_memory("Comparing the fit with its rows")
+        else:
+            rows = fit.specification.observe(new, offset)
         evidence = cls.of(fit, rows)
         known = fit.specification.estimable(evidence.table)
-        return replace(
-            evidence, known=None if known is None else np.asarray(np.atleast_2d(known).all(0))
-        ), rows
+        return replace(evidence, known=None if known is None else np.atleast_2d(known)), rows
 
-    def warn_of_gaps(self, values: Array) -> Array:
-        """Return a value for each input row, after saying why any are NaN."""
-        gaps = CROSSING * np.isnan(values)
-        warn_of_gaps(gaps if self.known is None else np.where(self.known, gaps, INESTIMABLE))
-        return values
+    def warn_of_gaps(self, crossed: Array | bool = False) -> None:
+        """Say why any results are NaN, given the input rows that have one."""
+        known = True if self.known is None else self.known.all(axis=0)
+        warn_of_gaps(np.where(known, CROSSING * crossed, INESTIMABLE))
 
     @classmethod
     def of(cls, fit: Fit, observations: Observations) -> Evidence:
@@ -158,7 +155,7 @@ class Evidence:
         def on_block(at: slice) -> T:
             probabilities = self.specification.probabilities(self.params, table.take(at))
             if self.known is not None:
-                probabilities = np.where(self.known[at], probabilities, np.nan)
+                probabilities = np.where(self.known[:, at], probabilities, np.nan)
             observed = np.zeros(probabilities.shape)
             own = slice(*np.searchsorted(row_of, [at.start, at.stop]))
             observed[codes[own], row_of[own] - at.start] = weights[own]

@@ -73,14 +73,14 @@ def residuals(fit: Fit, kind: str = "pearson", *, seed: Any = 0) -> pd.DataFrame
     DataFrame or Series
     """
     check_choice("kind", kind, ("pearson", "response", "deviance", "surrogate"))
-    observations = fit.sample.in_memory("Residuals")
+    evidence, observations = Evidence.read(fit)
     if kind == "surrogate":
         if observations.grouped:
             counts = np.ceil(observations.unit_weights()).astype(int)
             observations = observations.take(np.repeat(np.arange(len(counts)), counts))
         return surrogate_residuals(fit, observations, seed)
-    evidence, index = Evidence.of(fit, observations), observations.by_row().index
-    response = observations.response
+    evidence.warn_of_gaps()
+    index, response = observations.by_row().index, observations.response
     if kind == "deviance":
         values = evidence.by_row(_deviance_residuals)
         return pd.Series(values if response.has_order else np.abs(values), index, name=kind)
@@ -107,7 +107,8 @@ def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
     DataFrame
         `observed`, `expected` and the Pearson `residual`, by group and category.
     """
-    observations = fit.sample.in_memory("observed_expected")
+    evidence, observations = Evidence.read(fit)
+    evidence.warn_of_gaps()
     index: pd.Index = category_index(observations.response).rename("category")
     groups = np.zeros(len(observations.first_of_each_row), np.intp)
     if by is not None:
@@ -116,7 +117,7 @@ def observed_expected(fit: Fit, by: Any = None) -> pd.DataFrame:
         index = pd.MultiIndex.from_product(
             [labels, index], names=[by if isinstance(by, str) else "group", "category"]
         )
-    observed, expected = (part.ravel() for part in Evidence.of(fit, observations).totals(groups))
+    observed, expected = (part.ravel() for part in evidence.totals(groups))
     return pd.DataFrame(
         {
             "observed": observed,

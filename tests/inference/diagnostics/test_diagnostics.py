@@ -9,7 +9,7 @@ from kinds import KINDS, fitted
 from oracle import simulated
 from scipy import stats
 
-from catglm import catglm
+from catglm import AliasingWarning, EstimabilityWarning, catglm
 from catglm.inference.diagnostics import cells
 from catglm.inference.diagnostics.accuracy import somers_d, total_log_score
 from catglm.inference.protocol import fit_of
@@ -198,3 +198,26 @@ def test_blocks_of_rows_give_what_one_block_gives(monkeypatch):
     monkeypatch.setattr(cells, "row_width", lambda specification: 2**17)
     for fit, expected in zip(fits, whole):
         np.testing.assert_allclose(results(fit), expected, atol=1e-8)
+
+
+def test_what_a_node_cannot_estimate_has_no_residual():
+    rows = simulated(400).query("g != 'a' or y < 2")
+    with pytest.warns(AliasingWarning):
+        fit = catglm("y ~ g", rows, ratio="cumulative", tree="(0, 1, (2, 3))")
+    with pytest.warns(EstimabilityWarning):
+        residuals, scores = fit.residuals(), fit.prediction_scores()
+    assert residuals.isna().to_numpy().tolist() == [[False] * 2 + [g == "a"] * 2 for g in rows.g]
+    assert scores["log_score"] == pytest.approx(-fit.llf / fit.nobs)
+    assert np.isnan(scores["brier_score"])
+
+
+def test_simulated_rows_of_a_group_share_a_new_effect():
+    rng, groups = np.random.default_rng(0), np.arange(600) // 10
+    y = np.digitize(rng.normal(0, 2, 60)[groups] + rng.logistic(size=600), [-1, 1])
+    fit = catglm("y ~ (1 | g)", {"y": y, "g": groups}, ratio="cumulative")
+    means = fit.simulate(draws=2).astype(int).groupby(groups).mean()
+    # Independent rows would give their group's mean a spread of about 0.28.
+    assert means.std().min() > 0.45
+    assert abs(means.corr().iloc[0, 1]) < 0.35
+    with pytest.raises(ValueError, match="share random effects"):
+        fit.goodness_of_fit()
