@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +104,7 @@ class Revisions:
         concave = is_plain(fit) and fit.likelihood.concave
         self._smooth = concave and is_regular(fit) and not specification.aliased
         self._widths = Counter(ModelTerm(r.term, r.effect) for r in specification.active)
-        self._widened = lru_cache(1)(self._widen)
+        self._batches, self._widened = cache(self._batch), lru_cache(1)(self._widen)
 
     def height(self, changes: Changes) -> Height:
         """Return the maximum of the model with these changes, which all have one effect."""
@@ -113,35 +113,42 @@ class Revisions:
         found = self._nearby(changes) if self._smooth else None
         return found or Height.of(self._fit.refit(changes))
 
+    def _cost(self, term: ModelTerm, effect: str | None) -> int:
+        """Count the parameters that a change adds, or the columns that it drops."""
+        return self._widths[term] * (len(self._fit.equations) - 2 if effect == "local" else 1)
+
     def _nearby(self, changes: Changes) -> Height | None:
-        fit, effect = self._fit, next(iter(changes.values()))
-        if effect and len(fit.estimate.params) > _MOST_DENSE:
-            return None
-        cost = len(fit.equations) - 2 if effect == "local" else 1
-        if cost * sum(self._widths[term] for term in changes) > _MOST_CHANGED:
+        fit, (last, effect) = self._fit, list(changes.items())[-1]
+        if sum(self._cost(term, effect) for term in changes) > _MOST_CHANGED:
             return None
         if effect is None:
             return Surface.of(fit).held(zero_or_equal(fit.specification.parameters, changes, False))
-        if effect == "scale" and fit.sample.nobs < _ROWS_FOR_ONE_SCALE:
+        few_rows = effect == "scale" and fit.sample.nobs < _ROWS_FOR_ONE_SCALE
+        if few_rows or len(fit.estimate.params) > _MOST_DENSE:
             return None
         # Several terms share one wider model, in which the others' new parameters are held.
-        present, side = self._widths, next(iter(changes)).effect
-        terms = [
-            t for t in present if t.effect == side and t._replace(effect=effect) not in present
-        ]
-        batch = dict(
-            zip(terms, np.cumsum([self._widths[t] * cost for t in terms]) // _MOST_CHANGED)
-        )
-        own = max(batch.get(term, 0) for term in changes)
-        others = [t for t in terms if batch[t] == own and self._widths[t] * cost <= _MOST_CHANGED]
-        if (surface := self._widened(frozenset([*changes, *others]), effect)) is None:
+        batch = frozenset([*changes, *self._batches(last.effect, effect).get(last, ())])
+        surface, holds = self._widened(batch, effect)
+        if surface is None:
             return None
-        held = [term._replace(effect=effect) for term in others if term not in changes]
-        parameters = surface.model.specification.parameters
-        return surface.held(zero_or_equal(parameters, held, effect == "local"))
+        held = [holds[term] for term in sorted(batch) if term not in changes]
+        return surface.held(np.vstack([holds[last][:0], *held]))
 
-    def _widen(self, terms: frozenset[ModelTerm], effect: str) -> Surface | None:
-        """Give terms another effect. Return None if that fails, or may alias a column."""
+    def _batch(self, before: str, effect: str) -> dict[ModelTerm, list[ModelTerm]]:
+        """For each term that can go from one effect to another, list those that go with it."""
+        batches: dict[int, list[ModelTerm]] = defaultdict(list)
+        spent, found = 0, {}
+        for term in self._widths:
+            free = term.effect == before and term._replace(effect=effect) not in self._widths
+            if free and (cost := self._cost(term, effect)) <= _MOST_CHANGED:
+                found[term] = batches[(spent := spent + cost) // _MOST_CHANGED]
+                found[term].append(term)
+        return found
+
+    def _widen(
+        self, terms: frozenset[ModelTerm], effect: str
+    ) -> tuple[Surface | None, dict[ModelTerm, Array]]:
+        """Give terms another effect, unless that may alias a column; and say what undoes each."""
         fit = self._fit
         try:
             wider = fit.specification.revised(dict.fromkeys(terms, effect))
@@ -149,8 +156,10 @@ class Revisions:
             model = fit.model.of(wider, fit.sample)
             _, score, information = model.derivatives(start, "observed")
         except FitError:
-            return None
+            return None, {}
         inverse = DenseInformation(information).inverse()
         if inverse is None or (inverse.variances() * information.diagonal()).max() > _ALIASED:
-            return None
-        return Surface(model, [model], start, score, inverse)
+            return None, {}
+        undo = partial(zero_or_equal, wider.parameters, equal=effect == "local")
+        holds = {term: undo([term._replace(effect=effect)]) for term in terms}
+        return Surface(model, [model], start, score, inverse), holds

@@ -112,11 +112,12 @@ class _Tester:
 
 def _margins(fit: Fit, terms: list[ModelTerm], effect: str) -> list[ModelTerm]:
     """List the terms within these, which must have their new effect too, as coding demands."""
-    present = fit.specification.terms
+    present, interactions = fit.specification.terms, [t for t in terms if len(t.factors) > 1]
     return [
         other
         for other in present
-        if any(term.contains(other) for term in terms)
+        if interactions
+        and any(term.contains(other) for term in interactions)
         and other not in terms
         and other._replace(effect=effect) not in present
     ]
@@ -232,10 +233,10 @@ def _parallel_method(fit: Fit, method: str | None, terms: list[ModelTerm]) -> st
     many = thin or any(len(part.equations) > _MANY_CATEGORIES for part in parts)
     if method is None and many and allows_trend(fit, terms):
         method = "trend"
-    elif method is None and not is_penalized(fit):
-        # A Wald test would fit each larger model again under every replicate.
-        if _is_wide(fit, terms) or isinstance(fit.options.variance, Replicated):
-            method = "score"
+    # A Wald test would fit each larger model again under every replicate.
+    costly = _is_wide(fit, terms) or isinstance(fit.options.variance, Replicated)
+    if method is None and costly and not is_penalized(fit):
+        method = "score"
     method = _settle(fit, method, (*_METHODS, "brant", "trend"))
     if thin and method in _METHODS:
         remedy = "Use method='trend', or merge" if allows_trend(fit, terms) else "Merge"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -16,12 +17,14 @@ from catglm.formula.encoder import Regressor
 from catglm.inference.hypotheses.wald import JointTest, quadratic_test
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.protocol import Fit, is_penalized
+from catglm.inference.variance.leverage import influences
 from catglm.inference.variance.resampling import is_plain
 from catglm.inference.variance.sandwich import square_root
 
 # A slope may be a polynomial of this degree in the share of the responses below its cut.
 _DEGREE = 2
 _STEP = 1e-6
+_MOST_CATEGORIES, _MERGED_CATEGORIES = 500, 100
 
 
 class _Trend(NamedTuple):
@@ -105,6 +108,21 @@ class TrendScores(NamedTuple):
         return quadratic_test(adjust @ self.score, root, self.df)
 
 
+def _coarsened(fit: Fit) -> Fit:
+    """Merge neighbors among very many categories, which leaves a cumulative model true."""
+    counts, parts = fit.sample.totals.counts, fit.components
+    if (
+        len(counts) <= _MOST_CATEGORIES
+        or None not in parts
+        or not parts[None].likelihood.ratio.paired
+    ):
+        return fit
+    ranks = (counts.cumsum() - counts) / counts.sum()
+    distinct, groups = np.unique((ranks * _MERGED_CATEGORIES).astype(int), return_inverse=True)
+    response = replace(fit.sample.response, categories=tuple(distinct.tolist()))
+    return fit.refit(sample=fit.sample.regroup(groups, response))
+
+
 def trend_scores(fit: Fit, terms: Collection[ModelTerm]) -> TrendScores:
     """Score a linear and a quadratic trend in each column of some global terms."""
     if not allows_trend(fit, terms):
@@ -112,9 +130,10 @@ def trend_scores(fit: Fit, terms: Collection[ModelTerm]) -> TrendScores:
             "The trend test needs an ordinal ratio, flexible thresholds, and no penalty or random"
             " effects. Use method='lr', 'wald' or 'score'."
         )
+    fit = _coarsened(fit)
     trends = _trends(fit, terms)
     score, cross, own = reduce(add, fit.sample.map(partial(_derivatives, fit, trends)))
-    fitted = np.array([fit.estimate.covariance.times(row) for row in cross])
+    fitted = influences(fit.estimate, cross).T
     information = (own + own.T) / 2 - fitted @ cross.T
     # With thin categories the scores' own spread holds the size, where the information does not.
     efficient = partial(_efficient_scores, fit, trends, fitted)

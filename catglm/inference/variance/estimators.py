@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from catglm import limits
 from catglm.core import Array
 from catglm.core.information import Covariance
 from catglm.core.optimize.verdict import Estimate
 from catglm.data.sample import Observations, Provenance, Sample
 from catglm.formula.gathering import Gatherer
 from catglm.inference.variance.design import LONELY_RULES, ClusterDesign
-from catglm.inference.variance.leverage import measure_leverage, only_unseen, scores_along
+from catglm.inference.variance.leverage import (
+    influences,
+    measure_leverage,
+    only_unseen,
+    scores_along,
+)
 from catglm.inference.variance.sandwich import (
     Contributions,
     Total,
@@ -35,6 +41,8 @@ if TYPE_CHECKING:
 _DOMINANT = 0.1
 # A direction that one cluster decides has no estimated variance, up to the solver's tolerance.
 _VANISHING = 1e-6
+# Only the intercepts of a continuous response can be this many.
+_MOST_PARAMETERS = 2 * limits.PARAMETERS
 
 
 def withheld(fit: Fit) -> Array:
@@ -82,6 +90,11 @@ class Variance(ABC):
 
     def _of(self, fit: Fit) -> Uncertainty:
         """Return the sandwich. The scores are whitened first, so that units do not matter."""
+        if (size := len(fit.estimate.params)) > _MOST_PARAMETERS:
+            raise ValueError(
+                f"A sandwich over single rows holds a square matrix of all {size:,} parameters, and"
+                f" the limit is {_MOST_PARAMETERS:,}. Round a continuous response to fewer values."
+            )
         root, specification = fit.estimate.covariance.root, fit.specification
         scores = partial(scores_along, specification, fit.estimate.params, root)
         meat, df = self.of_total(fit.sample, scores, len(root), specification.units)
@@ -102,8 +115,7 @@ class Variance(ABC):
 
     def of_averages(self, fit: Fit, gradients: Array, deviations: Contributions) -> Array:
         """Return a square root of the covariance of averages over sampled rows."""
-        bread = fit.estimate.covariance.root
-        influence = partial(_influence, fit, bread @ (gradients @ bread).T, deviations)
+        influence = partial(_influence, fit, influences(fit.estimate, gradients), deviations)
         meat, _ = self.of_total(fit.sample, influence, len(gradients), fit.specification.units)
         return square_root(meat) if meat.any() else np.zeros((len(meat), 1))
 
@@ -149,11 +161,9 @@ class Sandwich(Variance):
         return "sandwich (HC0)" + f", on {covariance.df:,} df" * bool(np.isfinite(covariance.df))
 
 
-def _dominance(deviations: Array) -> float:
+def _dominance(deviations: Array, variance: Array) -> float:
     """Return one cluster's largest share of the variance in any direction; inf if that is 0."""
-    if len(deviations) <= deviations.shape[1]:
-        return np.inf
-    values, vectors = np.linalg.eigh(deviations.T @ deviations)
+    values, vectors = np.linalg.eigh(variance)
     if values[0] < _VANISHING:
         return np.inf
     return float(((deviations @ (vectors / np.sqrt(values))) ** 2).sum(axis=1).max())
@@ -198,14 +208,17 @@ class Clustered(Variance):
         deviations, design = self._deviations(
             fit.sample, Total(scores, len(estimate.params), specification.units)
         )
-        bread = estimate.covariance.root
-        whitened = deviations @ bread
-        # With fewer clusters than parameters, their deviations are the smallest root there is.
-        root = whitened.T if len(whitened) <= len(bread.T) else square_root(whitened.T @ whitened)
-        matrix = Covariance(bread @ root)
+        if len(deviations) <= len(estimate.params):
+            # With so few clusters, their influences are the smallest root there is.
+            matrix, dominance = Covariance(influences(estimate, deviations)), np.inf
+        else:
+            whitened = deviations @ estimate.covariance.root
+            meat = whitened.T @ whitened
+            matrix = Covariance(estimate.covariance.root @ square_root(meat))
+            dominance = _dominance(whitened, meat)
         surveyed = fit.sample.provenance.weighting == "sampling" or len(design.sizes) > 1
         surveyed |= bool((design.unsampled < 1).any())
-        if _dominance(whitened) < (np.inf if surveyed else _DOMINANT):
+        if dominance < (np.inf if surveyed else _DOMINANT):
             return Uncertainty(matrix, design.df)
         leverage = measure_leverage(fit, design.n_reached)
         return ClusterUncertainty(

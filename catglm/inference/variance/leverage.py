@@ -21,6 +21,7 @@ from scipy import linalg, sparse, special
 from scipy.linalg import lapack
 
 from catglm.core import Array
+from catglm.core.optimize.verdict import Estimate
 from catglm.core.rows import block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.sample import Observations
@@ -130,6 +131,11 @@ def _moments(a: Array, w: Array) -> Array:
     return np.stack([shown, np.einsum("mij,mij->m", a, w) + np.einsum("mii->m", a) * shown])
 
 
+def influences(estimate: Estimate, vectors: Array) -> Array:
+    """Multiply vectors (m, k) by the inverse information, giving (k, m)."""
+    return np.array([estimate.covariance.times(v) for v in vectors]).reshape(vectors.shape).T
+
+
 def _basis(fit: Fit, names: list[str]) -> Array:
     """Return directions (k, r) that move the named parameters, each of unit variance."""
     parameters, covariance = fit.specification.parameters, fit.estimate.covariance
@@ -143,7 +149,7 @@ def _basis(fit: Fit, names: list[str]) -> Array:
     if followed.all():
         return covariance.root
     picks = np.arange(len(moved)) == np.flatnonzero(followed)[:, None]
-    influence = np.column_stack([covariance.times(pick * 1.0) for pick in picks])
+    influence = influences(fit.estimate, picks * 1.0)
     basis = influence @ np.linalg.pinv(square_root(influence[followed])).T
     return basis * moved[:, None]
 

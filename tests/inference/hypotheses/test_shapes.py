@@ -82,6 +82,26 @@ def test_many_categories_get_a_valid_default():
     assert unequal.parallel_test().pvalue["g"] < 1e-4
 
 
+def test_a_continuous_response_is_merged_for_the_trend_test():
+    rows = many_categories(1500, 100_000, 0, spread=0.2)
+    fine = catglm("y ~ x + g", rows, ratio="cumulative").parallel_test()
+    merged = catglm("y ~ x + g", rows.assign(y=rows.y // 400), ratio="cumulative").parallel_test()
+    np.testing.assert_allclose(fine.statistic, merged.statistic, rtol=0.1, atol=0.2)
+
+
+def test_a_wide_term_is_scored_by_default():
+    rows = simulated(6000).assign(level=lambda d: d.index % 120)
+    assert (
+        catglm("y ~ x + C(level)", rows, ratio="adjacent").scale_test().attrs["method"] == "score"
+    )
+
+
+def test_equal_names_do_not_prove_nesting(data):
+    other = catglm("y ~ x + z", data.assign(x=data.x.where(data.index != 7, 0.0)))
+    with pytest.raises(ValueError, match="not nested"):
+        lr_test(catglm("y ~ x", data), other)
+
+
 def test_brant_holds_its_size_on_thin_categories():
     fits = (
         catglm("y ~ x + g", many_categories(150, 26, s), ratio="cumulative") for s in range(100)

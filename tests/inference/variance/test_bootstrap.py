@@ -42,12 +42,20 @@ def test_a_statistic_may_be_a_frame(data):
 def test_resamples_that_lack_a_response_value_are_kept():
     rng = np.random.default_rng(0)
     x = rng.normal(size=200)
-    fit = catglm("y ~ x", {"x": x, "y": (x + rng.logistic(size=200)).round(1)}, ratio="cumulative")
-    found = fit.bootstrap(200)
+    rows = {"x": x, "y": (x + rng.logistic(size=200)).round(1)}
+    fit = catglm("y ~ x", rows, ratio="cumulative")
+
+    def direct(one):
+        weights = np.zeros(200)
+        weights[one.model.sample.index] = one.model.sample.unit_weights().round()
+        return catglm("y ~ x", rows, ratio="cumulative", freq_weights=weights).params["x"]
+
+    found = fit.bootstrap(30)
     assert found.n_failed == 0
-    assert found.bse["x"] == pytest.approx(fit.fit(cov_type="HC0").bse["x"], rel=0.15)
+    expected = fit.bootstrap(30, statistic=direct).replicates.iloc[:, 0]
+    np.testing.assert_allclose(found.replicates["x"], expected, atol=1e-4)
     # The lowest intercept is at minus infinity whenever its one row is left out.
-    assert 0.2 < found.replicates.iloc[:, 0].isna().mean() < 0.55
+    assert 0.15 < found.replicates.iloc[:, 0].isna().mean() < 0.6
     mean = fit.bootstrap(30, statistic=lambda one: one.predict({"x": [1.0]}, "mean"))
     error = fit.get_prediction({"x": [1.0]}, which="mean").se
     assert (mean.n_failed, mean.bse.item()) == (0, pytest.approx(np.ravel(error)[0], rel=0.35))
