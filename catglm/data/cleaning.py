@@ -142,7 +142,7 @@ def _holding(owner: Any, column: Column) -> Column:
     """
     if isinstance(column, Coded):
         return replace(column, codes=np.asarray(_holding(owner, column.codes)))
-    if column.flags.owndata:
+    if isinstance(column, SparseColumn) or column.flags.owndata:
         return column
     base = SimpleNamespace(__array_interface__=column.__array_interface__, kept=(owner, column))
     return np.asarray(base).view(column.dtype)

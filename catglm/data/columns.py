@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -190,7 +189,6 @@ class Table:
 
     columns: dict[str, Column]
     n_rows: int
-    memo: dict[Any, Any] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -259,8 +257,3 @@ def is_names(value: object) -> bool:
     if not isinstance(value, list | tuple | pd.Index):
         return False
     return len(value) > 0 and all(isinstance(name, str) for name in value)
-
-
-def clean(values: Any, name: str) -> tuple[Column, Array | None]:
-    """Call `cleaning.clean`, where this now lives."""
-    return importlib.import_module("catglm.data.cleaning").clean(values, name)

@@ -108,10 +108,10 @@ def _conversion(numbers: Sequence[Label]) -> str:
     grouped = [match[1] for text in texts if (match := _THOUSANDS.search(text))]
     # A mark is for thousands only if three digits follow it everywhere.
     for mark in dict.fromkeys(grouped):
-        if not any(re.search(rf"{re.escape(mark)}(?!\d{{3}}(?!\d))\d", text) for text in texts):
-            if mark != "." or any("," in text for text in texts):
-                decimal = " and decimal=','" if mark == "." else ""
-                return f"thousands={mark!r}{decimal} in read_csv"
+        stray = any(re.search(rf"{re.escape(mark)}(?!\d{{3}}(?!\d))\d", text) for text in texts)
+        if not stray and (mark != "." or any("," in text for text in texts)):
+            decimal = " and decimal=','" if mark == "." else ""
+            return f"thousands={mark!r}{decimal} in read_csv"
     if any(re.search(r"\d,\d", text) for text in texts):
         return "decimal=',' in read_csv"
     return "pd.to_numeric, or na_values= in read_csv"

@@ -45,7 +45,7 @@ class Response:
         if kind is None:
             numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in present)
             kind = "numbers" if numbers and declared is None else "nominal"
-        if kind == "numbers" and not np.isfinite(present).all():
+        if kind == "numbers" and not np.isfinite(np.array(present, float)).all():
             raise ValueError(f"The response {name} has infinite values. Recode or drop those rows.")
         if len(present) > limits.CATEGORIES:
             raise ValueError(

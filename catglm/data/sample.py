@@ -184,7 +184,7 @@ class Observations(Sample):
         )
 
     def clusters(self, index: slice | Array = slice(None)) -> Table:
-        """Return the strata, groups and fpc of some observations, followed by those of `outside`."""
+        """Return the strata, groups and fpc of some observations, then those of `outside`."""
         columns = {
             n: self.table.columns[n][index] for n in CLUSTER_COLUMNS if n in self.table.columns
         }

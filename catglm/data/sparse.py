@@ -24,7 +24,7 @@ class SparseColumn:
     matrix: sparse.csr_array
     position: int | None = None
 
-    dtype: ClassVar[np.dtype[np.float64]] = np.dtype(float)
+    dtype: ClassVar[np.dtype[np.float64]] = np.dtype(np.float64)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,7 +42,7 @@ class SparseColumn:
     def __getitem__(self, index: slice | Array) -> SparseColumn:
         return SparseColumn(self.matrix[index], self.position)
 
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.position is None:
             return np.asarray(self.matrix.toarray(), dtype)
         return np.asarray(self.matrix[:, [self.position]].toarray()[:, 0], dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from patsy import PatsyError, Sum, Treatment
@@ -83,7 +84,7 @@ def _by_patsy(contrast: object, full: bool, levels: Sequence[Label]) -> tuple[Ar
 
 
 def make_coding(
-    contrast: object, full: bool, levels: Sequence[Label], declared: Sequence[Label]
+    contrast: Any, full: bool, levels: Sequence[Label], declared: Sequence[Label]
 ) -> Coding:
     """Code the `levels` that occur, each in its place among the `declared` ones."""
     contrast = contrast() if callable(contrast) else contrast
@@ -93,7 +94,7 @@ def make_coding(
         reference = getattr(contrast, "reference", None)
         baseline = 0 if reference is None else _position(reference, levels, declared)
         return Coding([f"[T.{label}]" for i, label in enumerate(levels) if i != baseline], baseline)
-    if type(contrast) is Sum:
+    if isinstance(contrast, Sum):
         # Deviations from a mean have no places, and a level with no rows cannot be in the mean.
         omit = -1 if contrast.omit is None else _position(contrast.omit, levels, declared)
         label = levels[omit]

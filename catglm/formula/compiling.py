@@ -131,10 +131,12 @@ class _Compiler(ast.NodeTransformer):
             return self.slot(text)
         key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
         frame = None if self.in_table else self.frame_of(node.value)
-        if frame is not None and isinstance(key, str) and key in frame:
-            if node is self.root or self.scope.n_rows in (None, len(frame)):
-                self.scope.add(text, frame[key])
-                return self.slot(text)
+        lines_up = frame is not None and (
+            node is self.root or self.scope.n_rows in (None, len(frame))
+        )
+        if lines_up and isinstance(key, str) and key in frame:
+            self.scope.add(text, frame[key])
+            return self.slot(text)
         node.value = self.whole_frame(node.value)
         if isinstance(node, ast.Subscript):
             node.slice = self.visit(node.slice)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Program:
         Each variable without its rows, so that new rows can be given the same type.
     witnesses : list of Witness, optional
         For code whose insides cannot be seen, what it gave in the fit.
+    summarizes : bool
+        Whether it has learned a summary of the rows, such as their mean.
     refusal : str or None
         Why it cannot be computed on any rows but those of the fit.
     """
@@ -150,13 +152,7 @@ class Program:
         if reach != Reach.OTHER_ROWS:
             self.source = self._keep_only(ast.unparse(node))
             table = table.select(self.variables)
-            self.prototypes = list(map(_prototype, table.columns.values()))
-            # A code means nothing for a label that the fit did not declare.
-            if ".cat.codes" in self.source:
-                self.prototypes = [
-                    replace(p, ordered=p.declared) if isinstance(p, Coded) else p
-                    for p in self.prototypes
-                ]
+            self.prototypes = [_prototype(c, self.source) for c in table.columns.values()]
         if reach == Reach.UNKNOWN:
             column = self._without_overflow(table, column)
             self.witnesses = examine(self._compute, table, column)
@@ -182,7 +178,7 @@ class Program:
         return labels.tolist()
 
     def _keep_only(self, source: str) -> str:
-        """Forget the variables and constants that the code does not read, and renumber its slots."""
+        """Forget the variables and constants that the code does not read, and renumber slots."""
         tree = ast.parse(source)
         nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
         read = {node.id for node in nodes}
@@ -227,13 +223,13 @@ class Program:
 
     def _confine(self, value: object, index: pd.Index) -> None:
         """Keep to the fitted rows a value that depends on other rows."""
-        if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(index):
-            if value.index.nlevels > index.nlevels or value.index.isin(index).all():
-                raise self._fail(
-                    "gives its rows in another order or with another index than the data's, so "
-                    "they could be matched by label or by position. End it with .to_numpy() to "
-                    "match by position, or compute it as a column first."
-                )
+        own = value.index if isinstance(value, pd.Series | pd.DataFrame) else index
+        if not own.equals(index) and (own.nlevels > index.nlevels or set(own) == set(index)):
+            raise self._fail(
+                "gives its rows in another order or with another index than the data's, so they "
+                "could be matched by label or by position. End it with .to_numpy() to match by "
+                "position, or compute it as a column first."
+            )
         self.constants, self.private, self.transforms, self.prototypes = {}, set(), [], []
         self.refusal = ACROSS_ROWS
 
@@ -279,11 +275,13 @@ class Program:
         vars(self).update(state, transforms=[revive(*pair) for pair in state["transforms"]])
 
 
-def _prototype(column: Column) -> Column:
+def _prototype(column: Column, source: str) -> Column:
     if not isinstance(column, Coded):
         return np.empty(0, column.dtype)
     levels = column.levels if column.declared else ()
-    return Coded(np.empty(0, np.intp), levels, column.declared, column.ordered)
+    # Like an order, codes mean nothing for a label that the fit did not declare.
+    ordered = column.ordered or (column.declared and ".cat.codes" in source)
+    return Coded(np.empty(0, np.intp), levels, column.declared, ordered)
 
 
 def revive(kind: type, learned: dict[str, Any]) -> Any:

@@ -65,11 +65,6 @@ class Factor:
     _matched: tuple[tuple[Label, ...], Array] | None = field(default=None, repr=False)
 
     @property
-    def frozen(self) -> bool:
-        """Whether it has values on the fitted rows alone."""
-        return self.program.refusal is not None
-
-    @property
     def code(self) -> str:
         """The factor as the formula spells it."""
         return self.program.expression.code

@@ -44,7 +44,8 @@ def _within(positions: Array | None, rows: Array) -> Array:
 
 
 def _split(column: Column) -> list[Column]:
-    return [column] if isinstance(column, Coded) or column.ndim == 1 else list(column.T)
+    single = isinstance(column, Coded) or column.ndim == 1
+    return [column] if single else list(np.asarray(column).T)
 
 
 def any_missing(missing: Mapping[str, Array], n_rows: int, policy: str = "drop") -> Array:
@@ -89,10 +90,9 @@ def _why_empty(tallies: list[Tally], n_missing: int, n_zero_weight: int) -> str:
     if not n_missing:
         return "every row has weight 0." if n_zero_weight else "the data are empty."
     counts = ", ".join(f"{name.strip('()')} ({count:,})" for name, count in gaps.most_common(5))
-    return (
-        f"{n_missing:,} rows are incomplete{', and the others have weight 0' * bool(n_zero_weight)}."
-        + (f" Values are missing in {counts}. Fill such a column, or leave it out." * bool(gaps))
-    )
+    others = ", and the others have weight 0" if n_zero_weight else ""
+    remedy = f" Values are missing in {counts}. Fill them, or drop the column." if gaps else ""
+    return f"{n_missing:,} rows are incomplete{others}.{remedy}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,9 +281,6 @@ class Gatherer:
         # Sampling weights are scaled to average 1, so that their unit changes nothing.
         factor = n_observations / weight if weighting == "sampling" else 1.0
         return response, provenance, partial(self.finish, response, provenance, factor)
-
-    def require_row_wise(self, probe_all: Any) -> None:
-        """Do nothing: a response that depends on other rows refuses new ones by itself."""
 
     def whole(self, part: Cleaned) -> Observations:
         """Finish a part that is all the data."""

@@ -4,39 +4,21 @@ from __future__ import annotations
 
 import keyword
 import re
-import tokenize
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from patsy import Origin, PatsyError
 
 from catglm import limits
 from catglm.formula.patsy_internals import parse_formula, python_tokenize
-from catglm.messages import DataWarning, warn
+from catglm.formula.syntax import WRAPPERS, Bar, FormulaError, quoting_hint, scan
 
-WRAPPERS = ("global", "local", "stereotype")
 _WRAPPER_CALL = re.compile(rf"({'|'.join(WRAPPERS)})\s*\(")
 _LONE_DOT = re.compile(r"(?<![\w)\]\"'])\.(?!\w)")
 # What '.' means where the columns do not matter.
 _STAND_INS = ("(first)", "(second)")
-_OPERATORS = ("", "~", "+", "-", "*", "/", ":", "(", "|")
-_JOINED = re.compile(r"[\w)] ?[-+*/:] ?[\w(]")
-_STRING = re.compile(r"'[^']*'|\"[^\"]*\"")
-_LONE_BAR = (
-    "'|' does not split a formula into parts. For mlogit's 'cost | income | time', write "
-    "'cost + income + local(time)': an attribute is global, and a case's variable local, by "
-    "itself. A random effect needs brackets, (1 | g), and a logical or needs I(a | b)."
-)
-
-
-class FormulaError(PatsyError, ValueError):
-    """A fault in a formula. It prints a caret under the place."""
-
-    def __reduce__(self) -> tuple[type[FormulaError], tuple[str]]:
-        # patsy's origins refuse to be pickled, so the caret travels as text.
-        return FormulaError, (str(self),)
 
 
 @dataclass(frozen=True)
@@ -118,71 +100,17 @@ class Formula:
         return self.no_intercept is None
 
 
-class _Bar(NamedTuple):
-    """Where a random term's bar starts and ends, and where its closing bracket stands."""
-
-    start: int
-    end: int
-    close: int
-
-
 def quote(name: str) -> str:
     """Spell a column's name so that a formula reads it."""
     plain = name.isidentifier() and not keyword.iskeyword(name) and name not in ("inf", "nan")
     return name if plain else f"Q({name!r})"
 
 
-def _scan(text: str) -> dict[int, _Bar]:
-    """Refuse what patsy would misread or report badly. Find random terms, by where they start."""
-    opened: list[tuple[Origin, bool]] = []  # Each bracket, and whether it holds terms or Python.
-    bars: dict[int, _Bar] = {}
-    previous = ""
-    for _, token, origin in python_tokenize(text):
-        among_terms = not opened or opened[-1][1]
-        if token == "^":
-            raise FormulaError(
-                "'^' is not a power in Python. Write I(x**2) for a square, or (a + b)**2 for all "
-                "two-way interactions.",
-                origin,
-            )
-        if token in ("(", "[", "{"):
-            groups_terms = token == "(" and previous in (*_OPERATORS, *WRAPPERS)
-            opened.append((origin, among_terms and groups_terms))
-            if len(opened) > limits.NESTING:
-                raise FormulaError(f"Brackets nest more than {limits.NESTING} deep.", origin)
-        elif token in (")", "]", "}"):
-            if not opened:
-                raise FormulaError("This bracket closes nothing.", origin)
-            if (start := opened.pop()[0].end) in bars:
-                bars[start] = bars[start]._replace(close=origin.start)
-        elif token == "|" and among_terms:
-            if not opened:
-                raise FormulaError(_LONE_BAR, origin)
-            bar = bars.setdefault(opened[-1][0].end, _Bar(origin.start, origin.start, 0))
-            if bar.end != origin.start or origin.end - bar.start > len("||"):
-                raise FormulaError("A random term has one '|' or '||', as in (1 | g).", origin)
-            bars[opened[-1][0].end] = bar._replace(end=origin.end)
-        previous = token
-    if opened:
-        raise FormulaError("This bracket is never closed.", opened[-1][0])
-    return bars
-
-
-def _unclosed_bracket(text: str) -> Origin:
-    opened = []
-    for position, character in enumerate(text):
-        if character in "([{":
-            opened.append(position)
-        elif character in ")]}" and opened:
-            opened.pop()
-    return Origin(text, opened[-1], opened[-1] + 1) if opened else Origin(text, 0, len(text))
-
-
 class _Expander:
     """The algebra of terms, on patsy's parse tree. `shift` is where the parsed text starts."""
 
     def __init__(
-        self, text: str, others: Sequence[str], bars: dict[int, _Bar], shift: int = 0
+        self, text: str, others: Sequence[str], bars: dict[int, Bar], shift: int = 0
     ) -> None:
         self.text, self.others, self.bars, self.shift = text, others, bars, shift
         self.removed: list[Expression] = []
@@ -340,7 +268,7 @@ class _Expander:
                 "'~' may appear once only." if node.type == "~" else "Put arithmetic in I(...)."
             )
             place = self.origin(node)
-            raise FormulaError(f"This is not a term. {reason}{_quoting_hint(place)}", place)
+            raise FormulaError(f"This is not a term. {reason}{quoting_hint(place)}", place)
         origin = self.origin(node.token)
         code = node.token.extra
         if origin.start in self.bars and self.bars[origin.start].close == origin.end:
@@ -381,7 +309,10 @@ class _Expander:
             raise FormulaError(f"{effect}() needs terms, such as {effect}(a + b).", origin)
         inner, terms = self.inside(start, tokens[-1][1])
         self.no_intercept = inner.no_intercept or self.no_intercept
-        if other := {term.effect for term in (*terms, *inner.random)} - {None, effect}:
+        if other := {*(t.effect for t in terms), *(t.effect for t in inner.random)} - {
+            None,
+            effect,
+        }:
             raise FormulaError(f"This is both {effect} and {other.pop()}. Keep one.", origin)
         self.random += [replace(term, effect=effect) for term in inner.random]
         return [replace(term, effect=effect) for term in terms]
@@ -398,7 +329,7 @@ def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
         if part.type != "PYTHON_EXPR" or random or _WRAPPER_CALL.match(part.token.extra):
             raise FormulaError(
                 "The left side must be the response, or count columns joined by '+'."
-                + _quoting_hint(expander.origin(part)),
+                + quoting_hint(expander.origin(part)),
                 expander.origin(part),
             )
     return tuple(Expression(part.token.extra, expander.origin(part.token)) for part in parts)
@@ -406,16 +337,7 @@ def _response(expander: _Expander, node: Any) -> tuple[Expression, ...]:
 
 @lru_cache(maxsize=256)
 def _parse(text: str, others: tuple[str, ...]) -> Formula:
-    try:
-        bars = _scan(text)
-    except PatsyError as error:
-        raise FormulaError(error.message, error.origin) from None
-    except (tokenize.TokenError, SyntaxError, AssertionError, ValueError, SystemError):
-        raise FormulaError(
-            "A bracket or quote is unmatched, or a character is out of place.",
-            _unclosed_bracket(text),
-        ) from None
-    expander = _Expander(text, others, bars)
+    expander = _Expander(text, others, scan(text))
     tree = expander.parse(0, len(text))
     response = _response(expander, tree.args[0]) if len(tree.args) == 2 else ()
     terms = tuple(expander.expand(tree.args[-1]))
@@ -440,30 +362,6 @@ def parse(text: str, others: Iterable[str] = ()) -> Formula:
     if not (groups := {group.code for term in formula.random for group in term.groups}):
         return formula
     return _parse(text, tuple(n for n in others if groups.isdisjoint((quote(n), f"C({quote(n)})"))))
-
-
-def check_bare_names(text: str, columns: Iterable[str]) -> None:
-    """Refuse a column such as pre-post written bare, which would be read as an operation."""
-    if not isinstance(text, str) or not _JOINED.search(text):
-        return
-    bare = _STRING.sub(lambda match: " " * len(match[0]), text)
-    for name in (name for name in columns if name in bare and _JOINED.search(name)):
-        if match := re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
-            message = (
-                f"{name} is read as an operation, but the data have a column of that name. Write "
-                f"Q({name!r}) for the column, or space the operation differently."
-            )
-            if "-" in name:
-                raise FormulaError(message, Origin(text, *match.span()))
-            warn(message, DataWarning)
-
-
-def _quoting_hint(origin: Origin) -> str:
-    """Suggest Q() if the fault lies in something that could be a name, such as IL-6."""
-    for match in re.finditer(r"\w+(?:[-/]\w+)+", origin.code):
-        if match.start() < origin.end and origin.start < match.end():
-            return f" If {match[0]} is the name of a column, write Q({match[0]!r})."
-    return ""
 
 
 def has_random_terms(text: str) -> bool:

@@ -170,7 +170,7 @@ def _usable_rows(gatherer: Gatherer, names: list[str], frame: pd.DataFrame) -> C
 def _unchanged(tally: Tally, part: Cleaned) -> Cleaned:
     """Refuse a partition that a lost worker's replacement has computed differently."""
     now = Gatherer.summarize(part)
-    if not np.array_equal(now.seen.weights, tally.seen.weights):
+    if not np.array_equal(np.asarray(now.seen.weights), np.asarray(tally.seen.weights)):
         raise ValueError(
             "A partition was lost, and came out differently when it was computed again. Give the "
             "Dask DataFrame a fixed content, for example with a random_state or by writing it out."
@@ -231,8 +231,8 @@ def learn_by_parts(
             program.learn(_collect(tables, program.variables))
         if program.refusal:
             raise ValueError(
-                f"{code} depends on other rows, or cannot be shown not to, so it cannot be computed "
-                "by partition of a Dask DataFrame. Make it a column first."
+                f"{code} depends on other rows, or cannot be shown not to, so it cannot be "
+                "computed by partition of a Dask DataFrame. Make it a column first."
             )
         if settled:
             _teach_by_parts(program, tables)

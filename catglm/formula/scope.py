@@ -131,11 +131,6 @@ class Scope:
                 )
         self.vectors[name] = values if isinstance(values, SparseColumn) else copy.copy(values)
 
-    @staticmethod
-    def key_of(option: tuple[str, Any]) -> str:
-        """Return the key under which an option's name and value are registered."""
-        return option[1] if isinstance(option[1], str) else f"({option[0]})"
-
     def option(self, option: str, value: Any) -> str | None:
         """Register an option given as a column name or a vector, and return its key."""
         if value is None:

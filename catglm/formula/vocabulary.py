@@ -31,7 +31,12 @@ PATSY: dict[str, Any] = {
     **TRANSFORMS,
 }
 KNOWN_TRANSFORMS = {getattr(f, STATEFUL) for f in PATSY.values() if hasattr(f, STATEFUL)}
+_UFUNCS = [f for module in (np, special) for f in vars(module).values() if type(f) is np.ufunc]
 _LARGEST_INTEGER = 2.0**62
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def _kind(value: Any) -> str:
@@ -70,55 +75,22 @@ ARITHMETIC = {
 # Any of the arguments of these may be a column.
 ELEMENTWISE_FUNCTIONS = {
     *ARITHMETIC.values(),
-    *(
-        f
-        for m in (np, special)
-        for f in vars(m).values()
-        if type(f) is np.ufunc and not f.signature
-    ),
+    *(f for f in _UFUNCS if not f.signature),
     *(np.where, np.select, np.clip, np.round, np.around, np.sinc, np.isclose, np.column_stack),
     *(np.array, np.asarray, np.float64, np.float32, np.int64, np.int32, pd.to_numeric),
     *(abs, round, patsy.builtins.I),
 }
-ELEMENTWISE_METHODS = frozenset(
-    [
-        "abs",
-        "add",
-        "between",
-        "clip",
-        "div",
-        "divide",
-        "eq",
-        "floordiv",
-        "ge",
-        "gt",
-        "le",
-        "lt",
-        "mask",
-        "mod",
-        "mul",
-        "multiply",
-        "ne",
-        "pow",
-        "radd",
-        "rdiv",
-        "rmul",
-        "round",
-        "rpow",
-        "rsub",
-        "sub",
-        "subtract",
-        "truediv",
-        "where",
-    ]
+ELEMENTWISE_METHODS = _words(
+    "abs add between clip div divide eq floordiv ge gt le lt mask mod mul multiply ne pow radd"
+    " rdiv rmul round rpow rsub sub subtract truediv where"
 )
 # These take one column, at this position. Their other arguments are tables to look it up in.
 LOOKUP_FUNCTIONS = {
     **dict.fromkeys((np.isin, np.digitize, np.interp, pd.cut, pd.Categorical, pd.to_timedelta), 0),
     **dict.fromkeys((np.polyval, np.searchsorted, np.take), 1),
 }
-ACCESSORS = frozenset({"cat", "dt", "str"})
-LOOKUP_METHODS = frozenset(
+ACCESSORS = _words("cat dt str")
+LOOKUP_METHODS = _words(
     # Of a column, and of its .cat
     "array astype copy isin map replace to_numpy values as_ordered as_unordered rename_categories"
     " reorder_categories set_categories"
@@ -130,42 +102,21 @@ LOOKUP_METHODS = frozenset(
     # Of .str
     " capitalize casefold contains count endswith extract find fullmatch get isalpha isdigit"
     " islower isnumeric isupper len lower lstrip match removeprefix removesuffix rsplit rstrip"
-    " slice split startswith strip title upper zfill".split()
+    " slice split startswith strip title upper zfill"
 )
 # Whether these work by row depends on what they are given, so they are tested.
 TESTED_FUNCTIONS = {
     *(pd.to_datetime, pd.Series, pd.DataFrame, pd.DatetimeIndex, pd.concat),
     *(np.stack, np.vstack, np.hstack, np.dot, np.matmul, np.choose, np.vander, np.outer),
 }
-TESTED_METHODS = frozenset(
-    ["T", "codes", "dot", "loc", "ravel", "reindex", "reshape", "squeeze", "to_frame"]
-)
+TESTED_METHODS = _words("T codes dot loc ravel reindex reshape squeeze to_frame")
 # These are tested too. They call whatever they are given, even by name, so files need trust.
-CALLING_METHODS = frozenset({"apply", "combine", "pipe"})
-AGGREGATES = frozenset(
-    [
-        "agg",
-        "count",
-        "describe",
-        "histogram_bin_edges",
-        "linspace",
-        "max",
-        "mean",
-        "median",
-        "min",
-        "nanquantile",
-        "nanpercentile",
-        "percentile",
-        "polyfit",
-        "quantile",
-        "size",
-        "std",
-        "sum",
-        "value_counts",
-        "var",
-    ]
+CALLING_METHODS = _words("apply combine pipe")
+AGGREGATES = _words(
+    "agg count describe histogram_bin_edges linspace max mean median min nanquantile"
+    " nanpercentile percentile polyfit quantile size std sum value_counts var"
 )
-REDUCTIONS = frozenset(["all", "any", "max", "mean", "median", "min", "prod", "std", "sum", "var"])
+REDUCTIONS = _words("all any max mean median min prod std sum var")
 
 HARMLESS_FUNCTIONS = {
     *ELEMENTWISE_FUNCTIONS,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from patsy import Origin
@@ -18,10 +19,10 @@ from catglm.formula.parser import (
     FormulaError,
     RandomTerm,
     Term,
-    check_bare_names,
     parse,
 )
 from catglm.formula.scope import Scope
+from catglm.formula.syntax import check_bare_names
 from catglm.results.request import DataOptions, ModelOptions
 
 
@@ -76,17 +77,19 @@ class Reader:
         self.groupings: dict[str, Program] = {}
         self.programs: dict[str, Program] = {}
         self.offsets: list[str] = []
-        self._keys = {
-            "weighting": options.weighting,
-            "weights": (
-                scope.option("freq_weights", options.freq_weights)
-                or scope.option("sampling_weights", options.sampling_weights)
-            ),
-            **{
-                name: (scope.options if name == "replicates" else scope.option)(name, value)
-                for name, value in options.clusters.items()
-            },
-        }
+        design, replicates = options.clusters, options.clusters.get("replicates")
+        self._gatherer = Gatherer(
+            self.response,
+            options.categories,
+            scope.option("freq_weights", options.freq_weights)
+            or scope.option("sampling_weights", options.sampling_weights),
+            options.weighting,
+            groups=scope.option("groups", design.get("groups")),
+            strata=scope.option("strata", design.get("strata")),
+            fpc=scope.option("fpc", design.get("fpc")),
+            replicates=() if replicates is None else scope.options("replicates", replicates),
+            missing=options.missing,
+        )
         self._reserved = {*scope.vectors, *(name for name in reserved if isinstance(name, str))}
 
     def formula(self, text: str, offset: Any = None) -> Formula:
@@ -147,16 +150,10 @@ class Reader:
 
     def gatherer(self) -> Gatherer:
         """Describe what to read."""
-        return Gatherer(
-            self.response,
-            self.options.categories,
-            offsets=tuple(self.offsets),
-            missing=self.options.missing,
-            **self._keys,
-        )
+        return replace(self._gatherer, response=self.response, offsets=tuple(self.offsets))
 
     def read(self) -> tuple[dict[str, Any], Sample]:
-        """Read the sample. Also return the fields that every structure on it shares."""
+        """Read the sample. Also return the fields that every specification on it shares."""
         gatherer = self.gatherer()
         sample = learn_programs(self.groupings.values(), self.scope.gather(gatherer))
         encoder, sample = learn_encoder(self.programs, sample)

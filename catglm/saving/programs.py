@@ -88,7 +88,7 @@ def _harmless_parts(state: State) -> tuple[State, list[Any]] | None:
         for name, value in state["constants"].items()
         if (value.harmless() is not None if isinstance(value, Reference) else is_data(value))
     }
-    kinds = [
+    kinds: list[Any] = [
         kind.harmless() if kind.type == "transform" else None for kind, _ in state["transforms"]
     ]
     sizes = len(state["variables"]), len(kinds)
@@ -104,7 +104,9 @@ def read_program(state: State) -> Program:
     fields["expression"] = Expression(state["code"])
 
     def unopened(reason: str) -> Program:
-        return _Unopened(**fields | {"refusal": reason}, state=state | {"trusted": trusted})
+        program = _Unopened(**fields, state=state | {"trusted": trusted})
+        program.refusal = reason
+        return program
 
     if state["source"] is None or state["refusal"]:
         return unopened(state["refusal"]) if state["refusal"] else Program(**fields)

@@ -62,7 +62,7 @@ def _array(array: np.ndarray) -> State:
         return {"type": "objects", "items": to_plain(array.tolist())}
     # Extended precision has a different layout on each kind of processor.
     array = array.astype(float) if array.dtype == np.longdouble else array
-    zone = (array.dtype.metadata or {}).get("zone")
+    zone = array.dtype.metadata.get("zone") if array.dtype.metadata else None
     return {
         "type": "array",
         "dtype": array.dtype.str,

@@ -1,3 +1,4 @@
+import pickle
 import traceback
 import warnings
 
@@ -255,3 +256,40 @@ def test_a_long_formula():
 def test_formulas_past_the_limits(data, right, message):
     with pytest.raises(ValueError, match=message):
         catglm(f"y ~ {right}", data)
+
+
+@pytest.mark.parametrize(
+    ("right", "fixed", "random"),
+    [
+        ("x + (1|g)", ["x"], ["(1 | g)"]),
+        ("(x + z || g)", [], ["(1 + x + z || g)"]),
+        ("(0 + x | a/b) + (x - 1 | a)", [], ["(0 + x | a)", "(0 + x | a:b)"]),
+        ("local(1|g) + global(x + (1 | C(a):b))", ["x"], ["local(1 | g)", "global(1 | C(a):b)"]),
+        (". + (1 | g) + I(a | b)", ["x", "I(a | b)"], ["(1 | g)"]),
+    ],
+)
+def test_random_terms(right, fixed, random):
+    formula = parse(f"y ~ {right}", ["g", "x"])
+    assert [[term.name for term in terms] for terms in (formula.terms, formula.random)] == [
+        fixed,
+        random,
+    ]
+    assert formula.intercept
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        ("cost | income", r"cost \+ income \+ local\(time\)"),
+        ("(1|g):x", "nor can a random term"),
+        ("x - (1|g)", "Only fixed terms"),
+        ("(0|g)", "needs effects and groups"),
+        ("(1|)", "needs effects and groups"),
+        ("(1|a|b)", "has one"),
+        ("(local(x)|g)", "goes around it"),
+    ],
+)
+def test_faulty_random_terms(right, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        parse(f"y ~ {right}")
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)

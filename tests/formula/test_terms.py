@@ -209,8 +209,8 @@ def test_a_vector_that_the_callers_code_gives_is_a_column(data, term):
 
 
 def test_a_lookup_as_long_as_the_data_is_not_a_column(data):
-    table = pd.Series(np.sqrt(np.arange(300.0)))
-    fit = catglm("y ~ c.map(table) + I(x / len(data))", data)
+    names = {"table": pd.Series(np.sqrt(np.arange(300.0))), "data": data}
+    fit = catglm("y ~ c.map(table) + I(x / len(data))", data, eval_env=names)
     expected = catglm("y ~ np.sqrt(c) + x", data)
     np.testing.assert_allclose(fit.predict(data[:2]), expected.predict()[:2])
 

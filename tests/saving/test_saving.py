@@ -1,16 +1,23 @@
+import datetime
 import io
+import os
 import pickle
 import pickletools
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from kinds import KINDS, fitted
+from scipy import sparse
 
-from catglm import catglm, load, restore, stepwise
+from catglm import CatGLM, catglm, load, restore, stepwise
+
+ZONES = ["dateutil/Europe/Paris", "+05:30", tz.tzutc(), tz.tzoffset("X", -3600), tz.tzlocal()]
 
 
 def saved(fit, **options):
@@ -97,10 +104,19 @@ def test_remove_data_leaves_no_rows(data, options):
         pd.Index([None, *"x" * 299]),
         pd.Index([pd.NA, *range(299)], dtype="Int64"),
         pd.DatetimeIndex([pd.NaT, *["2020"] * 299], tz="UTC"),
+        *(pd.date_range("2020", periods=300, tz=zone) for zone in ZONES),
+        pd.CategoricalIndex(pd.cut(np.arange(300), 4)),
+        pd.interval_range(pd.Timestamp("2020", tz="dateutil/Asia/Tokyo"), periods=300),
+        pd.timedelta_range("1ns", periods=300, freq="7h"),
+        pd.Index([uuid.UUID(int=i) for i in range(300)]),
+        pd.Index([datetime.time(i % 24) for i in range(300)]),
+        pd.Index([Path(str(i)) for i in range(300)]),
+        pd.Index([(i, "a") for i in range(300)], tupleize_cols=False),
+        pd.Index(np.uint64(2**63) + np.arange(300, dtype="uint64")),
     ],
 )
 def test_any_index_is_kept(data, index):
-    found = pickle.loads(pickle.dumps(catglm("y ~ x", data.set_axis(index)))).predict().index
+    found = load(io.BytesIO(saved(catglm("y ~ x", data.set_axis(index))))).predict().index
     assert [str(label) for label in found[1:]] == [str(label) for label in index[1:]]
 
 
@@ -143,3 +159,77 @@ def test_format_1_still_opens():
             np.testing.assert_allclose(fit.bse, entry["bse"])
             np.testing.assert_allclose(fit.predict(pd.DataFrame(entry["new"])), entry["predicted"])
             assert f"{entry['llf']:.6f}" in str(fit.summary())
+
+
+def test_a_save_that_fails_leaves_the_old_file(data, tmp_path, monkeypatch):
+    fit = catglm("y ~ x", data)
+    (path := tmp_path / "fit").write_text("earlier")
+    path.chmod(0o600)
+    (link := tmp_path / "link").symlink_to(path)
+
+    def full(_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", full)
+        fit.save(path)
+    assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
+    fit.save(link)
+    assert (load(path).llf, link.is_symlink(), path.stat().st_mode & 0o777) == (
+        fit.llf,
+        True,
+        0o600,
+    )
+    with pytest.raises(FileNotFoundError, match="folder does not exist"):
+        fit.save(tmp_path / "none" / "fit")
+
+
+def initial(names):
+    return names.str[-1].astype(float)
+
+
+@pytest.mark.parametrize(
+    ("term", "predicts"),
+    [
+        ("I(x / len(full))", True),
+        ("I(x - full.x.mean() + full.shape[0])", True),
+        ("doubled(x)", True),
+        ("name.str[-1].astype(float)", True),
+        ("pd.cut(x, full.x.quantile([0, 0.5, 1]), include_lowest=True)", True),
+        ("initial(name)", False),
+        ("name.map(full.set_index('name').x)", False),
+        ("name.isin(full[full.x > 0].name.tolist())", False),
+        ("name.isin(name[x > 0])", False),
+        ("x.groupby(g).transform('mean')", False),
+    ],
+)
+def test_no_frame_leaves_its_rows_in_a_term(data, term, predicts):
+    full = data.assign(name=pd.Categorical([f"patient{i}" for i in data.index]))
+    full["name"] = full.name.astype(str) if "map" in term else full.name
+    fit = catglm(f"y ~ {term}", full[5:])
+    content = saved(fit, remove_data=True)
+    inner = np.sort(full.x)[1:-1]
+    assert b"patient" not in content
+    assert not any(value.tobytes() in content for value in inner)
+    copy = load(io.BytesIO(content), trusted=True)
+    if predicts:
+        np.testing.assert_allclose(copy.predict(full[5:9]), fit.predict()[:4])
+    else:
+        with pytest.raises(ValueError, match="left out when|depends on the other rows"):
+            copy.predict(full[5:9])
+
+
+def test_a_function_that_changed_after_saving_is_refused(data, monkeypatch):
+    contents = [saved(catglm("y ~ doubled(x)", data), remove_data=bare) for bare in (False, True)]
+    monkeypatch.setitem(globals(), "doubled", lambda values: 3 * values)
+    for content in contents:
+        with pytest.raises(ValueError, match="has changed"):
+            load(io.BytesIO(content), trusted=True).predict(data)
+
+
+def test_sparse_columns_are_saved_sparse(data):
+    exog = sparse.random_array((300, 40), density=0.2, rng=0)
+    fit = CatGLM(data.y, exog).fit()
+    copy = load(io.BytesIO(saved(fit)))
+    pd.testing.assert_frame_equal(copy.predict(), fit.predict(exog))
+    assert len(saved(fit)) - len(saved(fit, remove_data=True)) < 300 * 40 * 8 / 2
