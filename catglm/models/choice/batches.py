@@ -15,6 +15,8 @@ from catglm.core.threads import map_blocks
 
 T = TypeVar("T")
 
+_FEW_CELLS = 2**18
+
 
 def joined(parts: Sequence[Rows]) -> Rows:
     """Join rows, putting empty slots before those of the narrower ones."""
@@ -60,4 +62,8 @@ class Batches:
         return reduce(combine, map_blocks(function, self.parts))
 
     def thinned(self, size: int) -> Rows:
-        return joined([part.thinned(-(-size * len(part) // len(self))) for part in self.parts])
+        # The sample is padded to its widest case, so it leaves out any that would swamp the rest.
+        cells = max(sum(part.n_equations * len(part) for part in self.parts), _FEW_CELLS)
+        narrow = [part for part in self.parts if part.n_equations * min(size, len(self)) <= cells]
+        samples = (part.thinned(-(-size * len(part) // len(self))) for part in narrow)
+        return joined([replace(s, weights=s.weighted(np.ones(len(s)))) for s in samples])

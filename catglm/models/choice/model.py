@@ -227,14 +227,21 @@ class ChoiceModel(SingleModel):
 class ExtendedModel(ChoiceModel):
     """A model that adds parameters to a conditional logit, and has a likelihood of its own."""
 
+    refused_effects: ClassVar[tuple[str, ...]] = ("stereotype",)
+
+    @classmethod
+    def checked_on(cls, specification: SingleSpecification, sample: Sample) -> Self:
+        assert isinstance(specification, ChoiceSpecification)
+        title, effects = specification.title, {term.effect for term in specification.terms}
+        specification.require_utilities(f"A {title}")
+        if specification.sign == "minus":
+            raise FitError(f"A {title} takes no sign='minus': its coefficients add to utility.")
+        if refused := effects.intersection(cls.refused_effects):
+            raise FitError(f"A {title} takes no {min(refused)} terms.")
+        return super().checked_on(specification, sample)
+
     @classmethod
     def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> Any:
-        title = specification.title
-        specification.require_utilities(f"A {title}")
-        if specification.sign == "minus" or any(
-            t.effect == "stereotype" for t in specification.terms
-        ):
-            raise FitError(f"A {title} takes neither sign='minus' nor stereotype terms.")
         shared = {f.name: getattr(logit.specification, f.name) for f in fields(ChoiceSpecification)}
         model = cls.of(replace(specification, **shared), logit.sample)
         model.specification.check_names()

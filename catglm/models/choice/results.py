@@ -37,7 +37,7 @@ class ChoiceResults(SingleResults):
     @property
     def aliased(self) -> list[str]:
         """The columns and constants that were dropped because others determine them."""
-        return [*self._fit.specification.fixed, *super().aliased]
+        return [*self._fit.specification.lost_parameters, *super().aliased]
 
     def predict(
         self,

@@ -19,6 +19,7 @@ from catglm.core.expansion.probabilities import expand_likelihood
 from catglm.core.integration.groups import Groups, posterior
 from catglm.core.likelihood import Likelihood
 from catglm.core.predictor.eta import Predictor
+from catglm.core.predictor.parts import Part
 from catglm.core.rows import Rows
 from catglm.core.threads import map_blocks
 from catglm.data.columns import Table, match_labels
@@ -171,6 +172,12 @@ class ChoiceSpecification(SingleSpecification):
             *self.further_parameters(),
         ]
 
+    def regressors_of(self, part: Part) -> list[Regressor]:
+        if not (self.written_out and part.effect == "attribute"):
+            return super().regressors_of(part)
+        constant = Regressor("Intercept", (), "intercept", ())
+        return [column.regressor or constant for column in self.listed]
+
     def further_parameters(self) -> list[Parameter]:
         """List the parameters that follow those of the predictor."""
         return []
@@ -190,7 +197,7 @@ class ChoiceSpecification(SingleSpecification):
         keys = (key for name in self._long_names for key in self.layout.columns(name))
         return [self.layout.key, *(key for key in keys if key not in self.variables)]
 
-    def check_size(self, sample: Sample) -> None:
+    def check_size(self, sample: Sample, penalized: bool = False) -> None:
         slots = self.layout.n_slots(sample.in_memory(self.verb).table).sum()
         size = len(self.parameters)
         if size > limits.PARAMETERS or slots * len(self.listed) > limits.DESIGN_CELLS / 4:
@@ -200,6 +207,11 @@ class ChoiceSpecification(SingleSpecification):
                 " '0 +' and attributes alone: a column that is constant within a case takes a"
                 " coefficient for each alternative."
             )
+
+    @property
+    def lost_parameters(self) -> tuple[str, ...]:
+        """The aliased parameters that are not a whole regressor's."""
+        return self.fixed
 
     def unaliased(self) -> Self:
         """Return the model with every parameter that its formula gives."""

@@ -17,11 +17,17 @@ from catglm.models.choice.mixed.draws import Draws
 from catglm.models.choice.mixed.likelihood import SimulatedLikelihood, Simulation
 from catglm.models.choice.mixed.tastes import Tastes
 
-PILOT_DRAWS, ADAPTING_DRAWS, FIRST_DRAWS, MOST_DRAWS = 64, 128, 512, 65_536
+PILOT_DRAWS, FIRST_DRAWS, MOST_DRAWS = 64, 512, 65_536
+ADAPTING_DRAWS = (256, 2048)
+STEPS_BETWEEN_ADAPTING, MOST_ADAPTING = 3, 15
+# Working parameters that move less than this leave the people's posteriors where they were.
+AT_REST = 0.25
 # Simulation errors, in standard errors: the aim, and what will do once draws are dear.
 AIM, ACCEPTABLE, DEAR_DRAWS = 0.03, 0.1, 4096
 # An error of the log-likelihood counts as one of this many standard errors, for a thousand people.
 LOGLIKE_WEIGHT = 0.25
+# An error this large means that the climb has left the adapted draws behind.
+STALE = 0.3
 ROUGH = 1e-2
 # A spread within this many standard errors of 0 is 0, but for the draws' own asymmetry.
 NO_SPREAD = 0.05
@@ -62,27 +68,33 @@ def _with_count(objective: SimulatedLikelihood, count: int) -> SimulatedLikeliho
     return replace(objective, draws=replace(objective.draws, count=count))
 
 
-def _adapted(objective: SimulatedLikelihood, params: Array, rounds: int) -> SimulatedLikelihood:
+def _adapted(objective: SimulatedLikelihood, params: Array) -> SimulatedLikelihood:
     """Move each person's draws to their posterior at these parameters."""
-    for _ in range(rounds):
-        found = _with_count(objective, ADAPTING_DRAWS).map(Simulation.posterior_proposals, params)
-        objective = objective.proposing(np.concatenate(list(found)))
-    return objective
+    count = int(np.clip(objective.draws.count // 2, *ADAPTING_DRAWS))
+    found = _with_count(objective, count).map(Simulation.posterior_proposals, params)
+    return objective.proposing(np.concatenate(list(found)))
 
 
 def _pilot(
     objective: SimulatedLikelihood, settings: Settings
 ) -> tuple[SimulatedLikelihood, Solution]:
-    """Climb with few draws. A person's several choices leave most plain ones without weight."""
-    few, rough = min(PILOT_DRAWS, objective.draws.count), replace(settings, tol=ROUGH)
-    solution = maximize(_with_count(objective, few), objective.start, rough)
-    if solution.point.value == -np.inf or all(
-        b.repeats.sum(axis=1).max() <= 1 for b in objective.batches
-    ):
-        return objective, solution
-    objective = _adapted(objective, solution.point.params, 2)
-    solution = maximize(_with_count(objective, few), solution.point.params, rough)
-    return _adapted(objective, solution.point.params, 1), solution
+    """Climb with few draws. In a panel, where most plain ones have no weight, adapt them too."""
+    count, rough = objective.draws.count, replace(settings, tol=ROUGH)
+    few = _with_count(objective, min(PILOT_DRAWS, count))
+    if all(batch.repeats.sum(axis=1).max() <= 1 for batch in objective.batches):
+        return objective, maximize(few, objective.start, rough)
+    # A long climb would leave the draws behind, and could exploit the gaps between them.
+    short = replace(rough, maxiter=min(STEPS_BETWEEN_ADAPTING, settings.maxiter))
+    solution = maximize(few, objective.start, short)
+    few = _with_count(few, min(2 * PILOT_DRAWS, count))
+    for _ in range(MOST_ADAPTING):
+        if (before := solution.point).value == -np.inf:
+            break
+        few = _adapted(few, before.params)
+        solution = maximize(few, before.params, short, before.information)
+        if np.abs(solution.point.params - before.params).max() < AT_REST:
+            break
+    return _adapted(_with_count(few, count), solution.point.params), solution
 
 
 def _error(objective: SimulatedLikelihood, solution: Solution) -> tuple[float, float]:
@@ -143,7 +155,7 @@ def settle(
     bar = progress_bar(None, "Simulating", unit="passes")
     with np.errstate(all="ignore"), thread_pool(), bar:
         objective, solution = _pilot(replace(objective, tick=bar.update), settings)
-        steps = solution.iterations
+        steps, retries = solution.iterations, 2
         while True:
             bar.set_postfix(draws=objective.draws.count, refresh=False)
             last = solution.point
@@ -151,10 +163,13 @@ def settle(
             steps += solution.iterations
             error, gap = _error(objective, solution)
             more = _more_draws(objective, error, gap)
-            if not (add_draws and more and solution.stationary):
+            if add_draws and more and solution.stationary:
+                objective = _with_count(objective, more)
+            elif not (objective.adapted and error > STALE and retries):
                 break
-            objective = _with_count(
-                _adapted(objective, solution.point.params, objective.adapted), more
-            )
+            else:
+                retries -= 1
+            if objective.adapted:
+                objective = _adapted(objective, solution.point.params)
         fit, objective = _judged(objective, solution, information, settings.maxiter)
     return Settled(replace(fit, iterations=max(steps, fit.iterations)), objective, error)

@@ -167,6 +167,7 @@ class MixedLogitModel(ExtendedModel):
 
     kind = "mixed logit"
     keywords = (*ChoiceModel.keywords, "random", "correlated", "panel", "draws")
+    refused_effects = ("stereotype", "scale")
     fit_type = MixedLogitFit
     specification_type = MixedLogitSpecification
     specification: MixedLogitSpecification
@@ -206,8 +207,6 @@ class MixedLogitModel(ExtendedModel):
 
     @classmethod
     def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> ChoiceModel:
-        if any(term.effect == "scale" for term in specification.terms):
-            raise FitError("A mixed logit takes no scale terms.")
         model = super().extending(specification, logit)
         model.specification.check_size(model.sample)
         own = model.specification
@@ -237,7 +236,10 @@ class MixedLogitModel(ExtendedModel):
         logit, specification = self.logit.solve(FitOptions(tol=1e-3)).estimate, self.specification
         z = logit.params / np.sqrt(logit.covariance.variances())
         for position in np.flatnonzero(z * specification.signs < -_WRONG_SIGN):
-            name, other = specification.names[position], "-" * (z[position] < 0) + "lognormal"
+            name, other = (
+                specification.names[position],
+                "-lognormal" if z[position] < 0 else "lognormal",
+            )
             raise FitError(
                 f"The coefficient of {name} is clearly {'negative' if z[position] < 0 else 'positive'}"
                 f" (z = {z[position]:.1f} in the conditional logit), and a"

@@ -67,6 +67,10 @@ class NestedSpecification(ChoiceSpecification):
             ties[number, names.index(self._name(nest))] = 1.0
         return Nests(of_slot, ties[: of_slot.max() + 1])
 
+    @property
+    def lost_parameters(self) -> tuple[str, ...]:
+        return (*self.fixed, *self.unnested)
+
     def unaliased(self) -> Self:
         return replace(super().unaliased(), unnested=())
 
