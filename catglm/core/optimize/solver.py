@@ -72,7 +72,8 @@ class _Climb:
         self.kind = "expected" if self.method == "fisher" else "observed"
         # On many rows, secants update the last information for as long as that converges quickly.
         self.recycle = objective.large and self.method == "auto"
-        self.stepper = Stepper(objective)
+        # Constraints are costly, and limit nothing if no step is to be taken.
+        self.stepper = Stepper(objective, objective.constraints() if settings.maxiter else None)
         self.progress = Progress(
             settings.tolerance(objective), settings.maxiter, objective.unit, self.approximate
         )

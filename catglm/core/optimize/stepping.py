@@ -82,9 +82,9 @@ class LineSearch(NamedTuple):
 class Stepper:
     """The moves of one climb."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, constraints: Constraints | None = None) -> None:
         self.objective = objective
-        self.constraints = objective.constraints()
+        self.constraints = constraints
         self.met_curvature = self.struggling = False
 
     @property
