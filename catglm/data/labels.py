@@ -13,6 +13,7 @@ from catglm.messages import DataWarning, listing, warn
 _NUMBER = re.compile(
     r"[\s<>~+\-\u2212$\u20ac\u00a3(]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[\s%$\u20ac\u00a3)]*"
 )
+_PLAIN = re.compile(r"-?[0-9]+\.?[0-9]*")
 _UNIT = re.compile(r"(?<=\d)\D+$")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}([,'\s.])\d{3}(?!\d)")
 _MISSING_MARK = re.compile(
@@ -132,8 +133,10 @@ def check_numbers_as_text(name: str, labels: Sequence[Label], declared: bool = F
     if len(numbers) < 2 or (declared and not others and not missing_marks(labels)):
         return
     beside = f", beside {listing(others, 3)}" if others else ""
-    found = f"{name} is text, but holds {len(numbers):,} different numbers, such as {numbers[0]!r}"
-    keep = f"write C({name}) if each value is a level."
+    example = next((label for label in numbers if not _PLAIN.fullmatch(str(label))), numbers[0])
+    found = f"{name} is text, but holds {len(numbers):,} different numbers, such as {example!r}"
+    or_declare = "" if others or declared else ", or make it a Categorical,"
+    keep = f"write C({name}){or_declare} if each value is a level."
     decimals = any(re.search(r"\d[.,]\d", str(label)) for label in numbers)
     many = len(numbers) > max(len(labels) / 2, _MOST_DECIMAL_CODES if decimals else _MOST_CODES)
     marked = bool(missing_marks(labels))

@@ -150,6 +150,11 @@ class Scope:
         """Say that a name is unknown, and what could be meant."""
         if not (columns := self.column_names()):
             return f"No variable is named {name!r}. Pass the DataFrame that holds it as data=."
+        if len(columns) == 1 and (marks := set(columns[0]) & set(";\t|,")):
+            return (
+                f"No column is named {name!r}: the only one is {columns[0]!r}. Read the file with"
+                f" sep={min(marks)!r}."
+            )
         return (
             f"No column is named {name!r}.{suggestion(name, columns)} The columns are"
             f" {listing(columns)}."

@@ -6,6 +6,7 @@ A saved file may call these without being trusted, so none may run, import or op
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -21,6 +22,7 @@ from catglm.formula.transforms import TRANSFORMS
 
 STATEFUL = "__patsy_stateful_transform__"
 MODULES: dict[str, ModuleType] = {
+    "math": math,
     "numpy": np,
     "pandas": pd,
     "scipy": scipy,
@@ -30,7 +32,11 @@ PATSY: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
     **TRANSFORMS,
 }
-KNOWN_TRANSFORMS = {getattr(f, STATEFUL) for f in PATSY.values() if hasattr(f, STATEFUL)}
+KNOWN_TRANSFORMS = {
+    getattr(function, STATEFUL)
+    for function in (*PATSY.values(), patsy.center, patsy.standardize)
+    if hasattr(function, STATEFUL)
+}
 _UFUNCS = [f for module in (np, special) for f in vars(module).values() if type(f) is np.ufunc]
 _LARGEST_INTEGER = 2.0**62
 
@@ -68,8 +74,12 @@ ARITHMETIC = {
     "_sub": _without_overflow(operator.sub, "biu"),
     "_mul": _without_overflow(operator.mul),
     "_pow": _without_overflow(operator.pow),
-    "_real": lambda value: value.astype(float) if _kind(value) == "i" else value,
     "_square": _without_overflow(np.square),
+    # Only code from format-1 files calls these.
+    "_real": lambda column: column.astype(float) if _kind(column) == "i" else column,
+    "_dated": lambda column: (
+        column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
+    ),
 }
 
 # Any of the arguments of these may be a column.

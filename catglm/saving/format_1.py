@@ -24,16 +24,17 @@ def _upgrade_program(program: State) -> None:
         return
     tree = ast.parse(program["source"].replace("_summand(", "("))
     source = ast.unparse(ExactArithmetic({}).visit(tree))
-    # Outside C(), a term was given its integers as floats.
-    program["source"] = (
-        source if program["forced"] else re.sub(r"\b_column\d+", r"_real(\g<0>)", source)
-    )
+    # A term was given periods as dates and, outside C(), integers as floats.
+    given = r"_dated(\g<0>)" if program["forced"] else r"_real(_dated(\g<0>))"
+    program["source"] = re.sub(r"\b_column\d+", given, source)
 
 
 def _upgrade_factor(factor: State, columns: State) -> None:
     codings, program = factor["codings"], factor["program"]
     factor["codings"] = {full: vars(Coding.of_matrix(*coding)) for full, coding in codings.items()}
     factor["shares"] = None
+    if program["source"] is None and any(isinstance(at, pd.Timestamp) for at in factor["levels"]):
+        program["source"] = "_dated(_column0)"
     if factor["frozen"]:
         program.update(refusal=ACROSS_ROWS, constants={}, private=[], transforms=[])
         if program["code"] in columns:

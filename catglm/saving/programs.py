@@ -8,7 +8,7 @@ from typing import Any
 
 from catglm.formula.expressions import Program, revive
 from catglm.formula.parser import Expression
-from catglm.formula.vocabulary import is_data
+from catglm.formula.vocabulary import KNOWN_TRANSFORMS, is_data
 from catglm.formula.witness import Witness
 from catglm.saving.references import LateFunction, Reference
 from catglm.saving.samples import read_column, read_table, write_column, write_table
@@ -88,11 +88,9 @@ def _harmless_parts(state: State) -> tuple[State, list[Any]] | None:
         for name, value in state["constants"].items()
         if (value.harmless() is not None if isinstance(value, Reference) else is_data(value))
     }
-    kinds: list[Any] = [
-        kind.harmless() if kind.type == "transform" else None for kind, _ in state["transforms"]
-    ]
+    kinds = [kind.harmless() for kind, _ in state["transforms"]]
     sizes = len(state["variables"]), len(kinds)
-    if not (all(kinds) and is_harmless(state["source"], found, *sizes)):
+    if not (KNOWN_TRANSFORMS.issuperset(kinds) and is_harmless(state["source"], found, *sizes)):
         return None
     return found, [revive(kind, learned) for kind, (_, learned) in zip(kinds, state["transforms"])]
 

@@ -10,7 +10,14 @@ from types import ModuleType
 from typing import Any
 
 from catglm.formula.scope import PROVIDED
-from catglm.formula.vocabulary import HARMLESS_FUNCTIONS, MODULES, PATSY, STATEFUL, is_among
+from catglm.formula.vocabulary import (
+    HARMLESS_FUNCTIONS,
+    KNOWN_TRANSFORMS,
+    MODULES,
+    PATSY,
+    STATEFUL,
+    is_among,
+)
 
 TYPES = ("provided", "transform", "module", "class", "function")
 
@@ -62,6 +69,9 @@ class Reference:
             return getattr(PATSY.get(self.name), STATEFUL, None)
         if self.type == "module":
             return MODULES.get(self.name)
+        named = {(kind.__module__, kind.__name__): kind for kind in KNOWN_TRANSFORMS}
+        if (self.module, self.name) in named:
+            return named[self.module, self.name]
         if self.type == "provided":
             found = [PROVIDED.get(self.name)]
         else:

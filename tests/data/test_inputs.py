@@ -68,6 +68,7 @@ def test_a_declared_category_with_no_rows(t):
         (lambda t: t.assign(g=["n/a", *np.arange(79.0)]), {}, "beside 'n/a'"),
         (lambda t: t.assign(g=t.g * 1j), {}, "g cannot be read"),
         (lambda t: pd.concat([t, t.g], axis=1), {}, "several columns named 'g'"),
+        (lambda t: pd.DataFrame({"y;g": ["low;0"]}), {}, "sep=';'"),
         (lambda t: t.to_numpy(), {}, "must be a DataFrame"),
         (lambda t: t, {"freq_weights": [-1] * 80}, "negative"),
         (lambda t: t, {"freq_weights": "y"}, "numbers"),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import patsy  # noqa: F401 (a formula uses it)
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,6 +50,7 @@ def edited(fit, **changes):
         "I((x - x.mean()) ** 2 / np.pi)",
         "np.log1p(z):standardize(x)",
         "bs(x, df=4)",
+        "patsy.center(x)",
         "special.expit(x)",
         "pd.cut(z, [0, 2, 9])",
         "C(g.str.upper(), Sum)",
