@@ -99,12 +99,10 @@ def unit_scale(diagonal: Array) -> Array:
     return np.sqrt(np.maximum(size, max(1e-30 * size.max(initial=0.0), 1e-100)))
 
 
-def damped_inverse(information: Information, units: float | Array = 1.0) -> Covariance:
-    """Invert after enlarging the diagonal by as many `units` as it takes."""
-    for amount in 10.0 ** np.arange(-12, 200):
-        if (inverse := information.damped(amount * units).inverse()) is not None:
-            return inverse
-    raise FloatingPointError("The information matrix is not finite.")
+def positive_root(matrices: Array) -> Array:
+    """Return a square root of each inverse (..., k, k), after making every eigenvalue positive."""
+    values, vectors = np.linalg.eigh(matrices)
+    return vectors / np.sqrt(np.maximum(np.abs(values), EIGENVALUE_FLOOR))[..., None, :]
 
 
 def held_fixed(information: Information, directions: Array) -> Information:
@@ -147,8 +145,7 @@ class DenseInformation(NamedTuple):
     def forced_inverse(self) -> Covariance:
         """Invert after making every eigenvalue positive, so that steps go uphill."""
         scale = unit_scale(self.matrix.diagonal())[:, None]
-        values, vectors = np.linalg.eigh(self.matrix / scale / scale.T)
-        return Covariance(vectors / scale / np.sqrt(np.maximum(np.abs(values), EIGENVALUE_FLOOR)))
+        return Covariance(positive_root(self.matrix / scale / scale.T) / scale)
 
     def null_space(self, tolerance: float) -> Array:
         """Return directions (k, r) that span the null space, by a pivoted Cholesky factor."""
@@ -205,7 +202,10 @@ class BorderedInformation(NamedTuple):
 
     def forced_inverse(self) -> Covariance:
         """Invert after enlarging the diagonal as much as it takes."""
-        return damped_inverse(self)
+        for amount in 10.0 ** np.arange(-12, 200):
+            if (inverse := self.damped(amount).inverse()) is not None:
+                return inverse
+        raise FloatingPointError("The information matrix is not finite.")
 
     def null_space(self, tolerance: float) -> Array | sparse.sparray:
         """Return directions (k, r) that span the null space, if the band is 0."""

@@ -119,10 +119,10 @@ class Encoder:
             )
         )
 
-    def storage(self, regressors: Sequence[Regressor]) -> Storage:
+    def storage(self, regressors: Sequence[Regressor], indexed: bool = True) -> Storage:
         """Settle how these columns are stored: a wide term by index, and the others in full."""
         groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
-        if len(regressors) > _FEW_COLUMNS:
+        if indexed and len(regressors) > _FEW_COLUMNS:
             numeric = {code for code, factor in self.factors.items() if factor.width}
             for position, regressor in enumerate(regressors):
                 key = (
@@ -132,11 +132,11 @@ class Encoder:
         dummies = sum(size for size in map(len, groups.values()) if 1 < size <= _FEW_COLUMNS)
         few = _FEW_COLUMNS if dummies <= _MOST_DUMMIES else 1
         wide = [positions for positions in groups.values() if len(positions) > few]
-        indexed = {position for positions in wide for position in positions}
+        taken = {position for positions in wide for position in positions}
         return Storage(
             self,
             regressors,
-            [position for position in range(len(regressors)) if position not in indexed],
+            [position for position in range(len(regressors)) if position not in taken],
             [
                 (positions, _IndexedTerm(self, [regressors[i] for i in positions]))
                 for positions in wide

@@ -14,7 +14,7 @@ from catglm.core.information import (
     EIGENVALUE_FLOOR,
     Covariance,
     DenseInformation,
-    damped_inverse,
+    positive_root,
     unit_scale,
 )
 
@@ -69,6 +69,11 @@ class _Arrow(NamedTuple):
         follow[self.rest, np.arange(len(self.rest))] = 1.0
         whitened = whitened.reshape(self.border.shape)
         return self.corner - whitened.T @ whitened, follow
+
+    def covariance(self, roots: Array, narrow: Array, scale: Array) -> SplitCovariance:
+        """Return the inverse of the matrix that this one is in units of `scale`."""
+        roots = roots / scale[self.run].reshape(len(roots), -1, 1)
+        return SplitCovariance(narrow / scale[:, None], self.embedded(roots))
 
 
 def _longest_run(entries: sparse.coo_array, within: slice, block: int) -> slice:
@@ -141,12 +146,15 @@ class SparseInformation:
         largest = max(np.einsum("...ii->...i", r).max(initial=0) for r in (roots, inverse.factor))
         if largest**2 * EIGENVALUE_FLOOR > 1:
             return None
-        roots = roots / scale[arrow.run].reshape(len(roots), -1, 1)
-        return SplitCovariance(follow @ inverse.factor / scale[:, None], arrow.embedded(roots))
+        return arrow.covariance(roots, follow @ inverse.factor, scale)
 
     def forced_inverse(self) -> Covariance:
-        """Invert after enlarging the diagonal as much as it takes."""
-        return damped_inverse(self, unit_scale(self.matrix.diagonal()) ** 2)
+        """Invert after making the eigenvalues of the blocks and of what they leave positive."""
+        scale = unit_scale(self.matrix.diagonal())
+        arrow = self._arrow(scale)
+        roots = positive_root(arrow.blocks)
+        schur, follow = arrow.eliminate(roots)
+        return arrow.covariance(roots, follow @ positive_root(schur), scale)
 
     def null_space(self, tolerance: float) -> sparse.csc_array:
         """Return directions (k, r) that span the null space of a positive semidefinite matrix."""

@@ -26,6 +26,8 @@ from catglm.models.single.specification import Relation, SingleSpecification
 _SAMPLE_ROWS = 2000
 # A parameter is unidentified if the others leave it this share of its information.
 _NO_INFORMATION = 1e-12
+# A relation among columns of unit size is exact if it holds to this.
+_EXACT = 1e-8
 
 
 def _dependent(specification: SingleSpecification, geometry: ColumnSummary) -> dict[int, Array]:
@@ -36,6 +38,29 @@ def _dependent(specification: SingleSpecification, geometry: ColumnSummary) -> d
 def collinear(specification: SingleSpecification, geometry: ColumnSummary) -> list[Regressor]:
     """List the columns that are constant, or combinations of earlier ones."""
     return [specification.columns[place] for place in sorted(_dependent(specification, geometry))]
+
+
+def _residuals(geometry: ColumnSummary, weights: Array, width: int) -> Array:
+    """Return the largest size on any row of each of some sums (r, 1 + p) of [1, x]."""
+    return geometry.source.total(
+        lambda rows: np.abs(weights[:, :1] + weights[:, 1:] @ rows.x).max(axis=1, initial=0.0),
+        width + len(weights),
+        lambda a, b: np.maximum(a, b),
+    )
+
+
+def needs_dense(specification: SingleSpecification, geometry: ColumnSummary) -> bool:
+    """Tell whether indexed columns are so nearly collinear that only QR can judge them.
+
+    A factor's product with a timestamp is all but a multiple of the factor.
+    """
+    if not specification.storage.indexed:
+        return False
+    indexed = [1 + place for places, _ in specification.storage.indexed for place in places]
+    rng, total = np.random.default_rng(0), np.zeros((1, 1 + len(specification.columns)))
+    for weights in _dependent(specification, geometry).values():
+        total += weights[indexed].any() * rng.uniform(1, 2) * weights
+    return bool(_residuals(geometry, total, specification.storage.n_stored)[0] > _EXACT)
 
 
 def relations(specification: SingleSpecification, geometry: ColumnSummary) -> tuple[Relation, ...]:
@@ -51,11 +76,7 @@ def relations(specification: SingleSpecification, geometry: ColumnSummary) -> tu
     for place, weights in found.items():
         sums[frozenset(variables([columns[place]])) - usual] += rng.uniform(1, 2) * weights
     matrix = np.array(list(sums.values()))
-    largest = geometry.source.total(
-        lambda rows: np.abs(matrix[:, :1] + matrix[:, 1:] @ rows.x).max(axis=1, initial=0.0),
-        specification.storage.n_stored + len(matrix),
-        lambda a, b: np.maximum(a, b),
-    )
+    largest = _residuals(geometry, matrix, specification.storage.n_stored)
     places = {regressor: 1 + place for place, regressor in enumerate(specification.regressors)}
     weights = np.zeros((len(matrix), 1 + len(places)))
     weights[:, [0, *(places[column] for column in columns)]] = matrix

@@ -69,6 +69,8 @@ class SingleSpecification(ComponentSpecification):
         The position of the reference category, if it is not the last.
     offset : str, optional
         The table's column that holds the offset.
+    indexed : bool
+        Whether wide terms are stored by index, or like the others in full.
     """
 
     ratio: Ratio
@@ -81,6 +83,7 @@ class SingleSpecification(ComponentSpecification):
     sign: str = "plus"
     thresholds: str = "flexible"
     offset: str | None = None
+    indexed: bool = True
 
     def __str__(self) -> str:
         arguments = self.arguments()
@@ -134,7 +137,7 @@ class SingleSpecification(ComponentSpecification):
     @cached_property
     def storage(self) -> Storage:
         """How the columns of x are stored."""
-        return self.encoder.storage(self.columns)
+        return self.encoder.storage(self.columns, self.indexed)
 
     @cached_property
     def likelihood(self) -> Likelihood:
