@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from run import PAGE, publish
+from scipy import stats
 from tqdm import trange
 
 from catglm import ApproximationWarning, catglm
+from catglm.inference.protocol import fit_of
 
 SLOPE, OTHER_SD = 0.7, 0.7
 
@@ -62,10 +64,14 @@ def outcomes(design, rng):
         quadrature=design.quadrature,
     )
     sd = design.sd if design.reported == "sd.g:Intercept" else OTHER_SD
-    wald = fit.conf_int().loc[["x", design.reported]]
-    limits = np.vstack([wald, fit.conf_int(0.05, "profile", design.reported)])
+    lower, upper = fit.conf_int().loc[["x", design.reported]].to_numpy().T
+    # One point of the profile tells whether its interval holds the truth.
+    profile = fit_of(fit).profile(fit.params.index.get_loc(design.reported)).near(sd)
     # An sd of 0 has no Wald interval, which counts as a miss.
-    return (limits[:, 0] <= [SLOPE, sd, sd]) & (limits[:, 1] >= [SLOPE, sd, sd])
+    return [
+        *((lower <= [SLOPE, sd]) & (upper >= [SLOPE, sd])),
+        profile.root < stats.norm.isf(0.025),
+    ]
 
 
 def main():

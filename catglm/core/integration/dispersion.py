@@ -76,10 +76,9 @@ class Dispersion:
         return np.concatenate([sd * varies, corr * (varies[..., first] & varies[..., second])], -1)
 
     def jacobian(self, working: Array) -> Array:
-        """Differentiate the public parameters (rows) in the working ones. A complex step is exact."""
-        return (
-            self.to_public(working + 1j * _COMPLEX_STEP * np.eye(self.size)).imag.T / _COMPLEX_STEP
-        )
+        """Differentiate the public parameters (rows) in the working ones, by a complex step."""
+        moved = working + 1j * _COMPLEX_STEP * np.eye(self.size)
+        return self.to_public(moved).imag.T / _COMPLEX_STEP
 
     @cached_property
     def units(self) -> Array:
@@ -103,7 +102,7 @@ class Dispersion:
         """Invert `to_public`. The result is NaN if no distribution has these correlations."""
         root = public[: self.n_effects, None] * _semidefinite_root(self.correlations(public))
         if self.mixing is not None and np.isfinite(root).all():
-            root = np.linalg.qr(linalg.solve(self.mixing, root).T, mode="r").T
+            root = linalg.qr(np.linalg.solve(self.mixing, root).T, mode="r")[0].T
             root = root * np.where(root.diagonal() < 0, -1.0, 1.0)
         return root[self.entries]
 

@@ -107,7 +107,9 @@ class Integrand:
         """Multiply vectors (..., 1 or e, n) by each row's weighted information."""
         assert information is not None
         vectors = self.rows.weighted(vectors)
-        if vectors.shape[-2] < len(self.eta):
+        if len(self.eta) == 1:
+            return vectors * information.diagonal
+        if vectors.shape[-2] == 1:
             return vectors * information.times(np.ones(1))
         return information.times(vectors)
 

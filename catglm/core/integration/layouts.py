@@ -19,6 +19,7 @@ from scipy.linalg import lapack
 
 from catglm.core import Array
 from catglm.core.integration.groups import Groups
+from catglm.core.predictor.columns import densified
 
 # A matrix with a larger share of nonzero entries is multiplied faster as a dense one.
 _DENSE_SHARE = 0.04
@@ -149,9 +150,8 @@ class NestedCurvature:
         return product(self.root, self.whitened(parts))
 
     def form(self, parts: Array) -> Array:
-        return sum(
-            (own * share) @ own.T for own, share in zip(self.whitened(parts), self.layout.shares)
-        )
+        whitened = self.whitened(parts)
+        return (whitened * self.layout.shares[:, None] @ whitened.swapaxes(1, 2)).sum(axis=0)
 
     def covariance(self) -> Array:
         return np.einsum("ijc,kjc->ikc", self.root, self.root)
@@ -239,8 +239,7 @@ class CrossedCurvature:
         self.entries = product(self.root.swapaxes(0, 1), fronts[:d, d:])
         self.coupling = layout.coupling(self.entries)
         schur = np.bincount(layout.paired.ravel(), fronts[d:, d:].ravel(), m * m).reshape(m, m)
-        explained = self.coupling.T @ self.coupling
-        schur -= explained.toarray() if sparse.issparse(explained) else explained
+        schur -= densified(self.coupling.T @ self.coupling)
         self.cholesky, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         logs = np.log(self.cholesky.diagonal()) / layout.counts
         by_cell = first.spread(self.own.log_volume / first.sizes) - logs[layout.positions].sum(0)

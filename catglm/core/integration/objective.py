@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ from catglm.core.optimize.stepping import Constraints
 # The score is differenced over this share of each parameter's conditional standard error. Where
 # the cdf has a corner, the step must be long enough for many nodes to pass it.
 _STEP, _STEP_OVER_CORNERS = 2e-4, 0.3
+_SAME_POINT, _SHORT_STEP = 1e-14, 0.03
 _TOLERANCE, _LARGE_TOLERANCE = 1e-8, 2e-6
 _STARTING_SD, _STARTING_DF, _STARTING_TOLERANCE = 0.8, 8.0, 0.5
 
@@ -78,6 +79,8 @@ class MixedObjective(Objective):
     rule: Rule
     exact: bool = False
     tick: Callable[[], object] = lambda: None
+    # Each rule's last point with a rough information. Copies of the objective share them.
+    _recent: dict[Rule, Evaluation] = field(default_factory=dict)
 
     @cached_property
     def likelihood(self) -> MixedLikelihood:
@@ -88,8 +91,21 @@ class MixedObjective(Objective):
         self.tick()
         return self.likelihood.evaluate(self.source, params, rough)
 
+    def _with_rough(self, params: Array) -> Evaluation:
+        """Evaluate with a rough information, which a short step leaves as good as it was."""
+        last = self._recent.get(self.rule)
+        distance = np.inf if last is None else np.abs(params - last.params).max()
+        if last is not None and distance < _SAME_POINT:
+            return last._replace(params=params)
+        point = self._evaluate(params, last is None or not distance < _SHORT_STEP)
+        if point.value > -np.inf:
+            if last is not None and point.information is None:
+                point = point._replace(information=last.information)
+            self._recent[self.rule] = point
+        return point
+
     def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
-        point = self._evaluate(params, information is not None)
+        point = self._with_rough(params) if information else self._evaluate(params)
         if information != "observed" or point.information is None:
             return point
         errors = np.maximum(np.abs(point.information.dense().diagonal()), 1.0) ** -0.5
@@ -113,7 +129,7 @@ class MixedObjective(Objective):
 
     def with_cdf(self, cdf: Cdf) -> MixedObjective:
         """Return the objective with this cdf, and without any parameter for its shape."""
-        return replace(self, plain=self.plain.with_shape_fixed(cdf))
+        return replace(self, plain=self.plain.with_shape_fixed(cdf), _recent={})
 
     @cached_property
     def shapeless(self) -> RowObjective:

@@ -66,7 +66,7 @@ class MixedFit(SingleFit):
         return self.model.without_effects().solve(FitOptions(), start, "never")
 
     def approximated_like(self, other: Fit) -> SingleFit:
-        """Refit by another fit's rule if that is coarser and unsettled, so that the errors cancel."""
+        """Refit by another fit's rule if that is coarser and unsettled, so that errors cancel."""
         theirs = other.specification.fitted if isinstance(other, MixedFit) else None
         points = self.specification.fitted.rule.points
         if theirs is None or theirs.accuracy.settled or theirs.rule.points >= points:

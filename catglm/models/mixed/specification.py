@@ -175,7 +175,7 @@ class MixedSpecification(SingleSpecification):
         """Move the effects (d, n) along one axis of the innermost known group's covariance."""
         assert self.nudge is not None
         (effect, step), moves = self.nudge, np.zeros((len(self.random.effects), len(found[0])))
-        for factor in np.argsort([counts.count for counts in self.counts]):
+        for factor in np.argsort([counts.n_groups for counts in self.counts]):
             linked, known = self.linked[factor], np.flatnonzero(found[factor] >= 0)
             roots = groups[factor].root[..., found[factor][known]]
             moves[np.ix_(linked, known)] = step * (linked == effect) @ roots

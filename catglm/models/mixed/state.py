@@ -25,7 +25,7 @@ def _read_term(state: State) -> Effects:
         Regressor(name, term, effect, tuple(Part(*part) for part in parts))
         for name, term, effect, parts in state["regressors"]
     )
-    return Effects(**state | {"regressors": regressors})
+    return Effects(**state)._replace(regressors=regressors)
 
 
 def _write_fitted(fitted: Fitted) -> State:

@@ -30,7 +30,7 @@ def random_facts(specification: MixedSpecification) -> Iterator[list[str]]:
     yield ["Random effects", f"{terms}, normal, added to b'x"]
     for factor, counts in zip(random.factors, specification.counts):
         sizes = " to ".join(dict.fromkeys(f"{n:,.10g}" for n in (counts.smallest, counts.largest)))
-        yield [f"Groups of {factor.name}", f"{counts.count:,}, with {sizes} observations each"]
+        yield [f"Groups of {factor.name}", f"{counts.n_groups:,}, with {sizes} observations each"]
     yield ["Integration", _method(specification)]
 
 
@@ -54,9 +54,9 @@ def _singular(specification: MixedSpecification, estimate: Estimate) -> Iterator
         rank = np.linalg.matrix_rank(block, _SINGULAR)
         if rank < len(own) and np.abs(np.triu(block, 1)).max() < 1:
             yield Finding(
-                f"The covariance of the effects of {factor.name} is singular: the {len(own)} effects"
-                f" vary in only {rank} directions. The intervals of their correlations take that as"
-                " given."
+                f"The covariance of the effects of {factor.name} is singular: the {len(own)}"
+                f" effects vary in only {rank} directions. The intervals of their correlations take"
+                " that as given."
             )
 
 

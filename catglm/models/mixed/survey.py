@@ -28,7 +28,7 @@ _NEARLY_ALIASED = 3e-5
 class GroupCounts(NamedTuple):
     """A factor's groups: how many, their least and greatest size, and which factors hold them."""
 
-    count: int
+    n_groups: int
     smallest: float
     largest: float
     within: tuple[int, ...]
@@ -117,7 +117,8 @@ def _covariance_moments(
 
 def _crossed_effects(random: RandomPart, codes: list[Array]) -> int:
     """Count the effects outside the largest factor, in the unit that has most."""
-    units, total = unit_numbers(codes), 0
+    units = unit_numbers(codes)
+    total = np.zeros(units.max() + 1, np.intp)
     for factor in sorted(range(len(codes)), key=lambda f: -codes[f].max())[1:]:
         unit_of_group = np.zeros(codes[factor].max() + 1, np.intp)
         unit_of_group[codes[factor]] = units
