@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.information import Covariance, DenseInformation, Information
+from catglm.core.information import BorderedInformation, Covariance, Information
 from catglm.core.likelihood import Evaluation
 
 if TYPE_CHECKING:
@@ -105,7 +105,11 @@ class Stepper:
             return inverse, True
         self.met_curvature = True
         # Expected information is infinite where constraints bind, and slow with many categories.
-        if may_score and not self.constrained and isinstance(point.information, DenseInformation):
+        if (
+            may_score
+            and not self.constrained
+            and not isinstance(point.information, BorderedInformation)
+        ):
             expected = self.objective.evaluate(point.params, "expected")
             if expected.information is not None and expected.value > -np.inf:
                 inverse = expected.information.inverse()

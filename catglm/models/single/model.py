@@ -134,6 +134,8 @@ class SingleModel(Model):
         model = cls.of(specification, sample)
         with thread_pool(sample.totals.n_observations >= LARGE):
             if aliasing.collinear(specification, model.geometry):
+                if aliasing.needs_dense(specification, model.geometry):
+                    return cls.checked_on(replace(specification, indexed=False), sample)
                 relations = aliasing.relations(specification, model.geometry)
                 present = aliasing.without_absent_levels(specification, sample)
                 model = cls.of(replace(present, relations=relations), sample)
