@@ -37,7 +37,7 @@ def _undeclared(values: Any) -> Any:
 
 def to_pandas(data: Any) -> Any:
     """Convert a polars or Arrow frame or column, or a list of records. Leave anything else."""
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return pd.DataFrame({name: _listed([row.get(name) for row in data]) for name in names})
     if isinstance(data, pd.DataFrame | pd.Series | np.ndarray):

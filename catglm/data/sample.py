@@ -68,7 +68,11 @@ class Sample(ABC):
 
     @abstractmethod
     def source(self, encode: Callable[[Observations], Rows]) -> RowSource:
-        """Encode the rows for the likelihood."""
+        """Encode each part, whole, for the likelihood."""
+
+    def row_source(self, encode: Callable[[Observations], Rows]) -> RowSource:
+        """Encode rows that are independent of each other, in pieces if that saves memory."""
+        return self.source(encode)
 
     @abstractmethod
     def in_memory(self, purpose: str) -> Observations:

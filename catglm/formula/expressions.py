@@ -6,10 +6,12 @@ import ast
 import copy
 import uuid
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy.builtins
 
 from catglm.data.cleaning import clean
 from catglm.data.columns import (
@@ -163,8 +165,8 @@ class Program:
     def _read_options(self, names: dict[str, Any]) -> None:
         for source in self.options:
             self.summarizes |= "_column" in source
-            reader = {"_options": lambda contrast=None, levels=None: (contrast, levels)}
-            contrast, levels = self.run(source, names | reader)
+            box = self.run(source, names | {"_options": partial(patsy.builtins.C, None)})
+            contrast, levels = box.contrast, box.levels
             self.contrast = self.contrast if contrast is None else contrast
             if levels is not None:
                 self.levels = self._labels(levels)

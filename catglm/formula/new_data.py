@@ -86,6 +86,9 @@ def claim_all(scope: Scope, names: Iterable[str], encoder: Encoder) -> None:
     for name in names:
         if scope.claim(name):
             continue
+        if scope.n_rows == 0 and not scope.positions:  # An empty list of records has no columns.
+            scope.add(name, np.empty(0))
+            continue
         if name == OFFSET:
             raise ValueError("The fit's offset was a vector. Pass offset= for the new rows too.")
         raise ValueError(f"The new data lack {name!r}, which the model uses. Add that column.")

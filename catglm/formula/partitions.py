@@ -74,11 +74,14 @@ def _persisted(parts: list[Delayed]) -> list[Delayed]:
 
 @dataclass(frozen=True, eq=False)
 class PartitionedRows:
-    """A `RowSource` on the workers. A part is encoded block by block, so X is never held."""
+    """A `RowSource` on the workers.
+
+    Its parts are encoded already; or, given `encode`, block by block, so that X is never held.
+    """
 
     parts: list[Delayed]
-    encode: Callable[[Any], Rows]
     n_rows: int
+    encode: Callable[[Observations], Rows] | None = None
 
     def __len__(self) -> int:
         return self.n_rows
@@ -88,15 +91,14 @@ class PartitionedRows:
     ) -> T:
         encode = self.encode
 
-        def part_total(part: Observations | Rows) -> list[T]:
-            def block_total(rows: slice) -> T:
-                return encode(part.take(rows)).total(function, width, combine)
+        def part_total(part: Any) -> T:
+            if encode is None:
+                return part.total(function, width, combine)
+            blocks = (encode(part.take(rows)) for rows in block_slices(len(part), 1))
+            return reduce(combine, (block.total(function, width, combine) for block in blocks))
 
-            # Workers have threads of their own, so the blocks are taken in turn.
-            blocks = block_slices(len(part), 1)
-            return [reduce(combine, map(block_total, blocks))] if len(part) else []
-
-        return reduce(combine, chain.from_iterable(_each(part_total, self.parts)))
+        totals = _each(lambda part: [part_total(part)] if part else [], self.parts)
+        return reduce(combine, chain.from_iterable(totals))
 
     @cached_property
     def pilot(self) -> Rows:
@@ -111,14 +113,6 @@ class PartitionedRows:
 
     def thinned(self, size: int) -> Rows:
         return self.pilot.thinned(size)
-
-    def merged(self) -> PartitionedRows:
-        """Hold each part encoded, with equal rows merged, if that makes it far smaller."""
-        if len(self.pilot.merged()) > _WORTH_MERGING * len(self.pilot):
-            return self
-        encode = self.encode
-        parts = _persisted(_lazily(lambda part: encode(part).merged(), self.parts))
-        return PartitionedRows(parts, lambda rows: rows, sum(_each(len, parts)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +141,13 @@ class PartitionedSample(Sample):
         return replace(self, parts=_persisted(_lazily(function, self.parts)))
 
     def source(self, encode: Callable[[Observations], Rows]) -> RowSource:
-        return PartitionedRows(self.parts, encode, self.totals.n_observations).merged()
+        parts = _persisted(_lazily(lambda p: encode(p).merged() if p else (), self.parts))
+        return PartitionedRows(parts, sum(_each(len, parts)))
+
+    def row_source(self, encode: Callable[[Observations], Rows]) -> RowSource:
+        rows = PartitionedRows(self.parts, self.totals.n_observations, encode)
+        repeating = len(rows.pilot.merged()) <= _WORTH_MERGING * len(rows.pilot)
+        return self.source(encode) if repeating else rows
 
     def apply(self, function: Callable[[Observations], Any]) -> Any:
         return import_extra("dask.dataframe", "dask").from_delayed(_lazily(function, self.parts))

@@ -249,6 +249,7 @@ def test_prediction_keeps_the_shape_and_index(data):
             assert (list(frame.columns), list(frame.index)) == ([0, 1, 2, 3], list(rows.index))
             assert frame.isna().all(axis=1).tolist() == rows.isna().any(axis=1).tolist()
         assert fit.predict(rows, "class").isna().tolist() == rows.isna().any(axis=1).tolist()
+    assert fit.predict([]).shape == (0, 4)
     for row in (new.iloc[0], new.iloc[0].to_dict()):
         np.testing.assert_allclose(fit.predict(row), fit.predict()[:1])
 

@@ -190,3 +190,12 @@ def test_a_partition_that_comes_back_changed_is_refused(data):
     assert _unchanged(gatherer.summarize(before), before) is before
     with pytest.raises(ValueError, match="came out differently"):
         _unchanged(gatherer.summarize(before), after)
+
+
+def test_a_group_is_never_cut_into_blocks():
+    rows = simulated(17_000).assign(id=lambda d: d.index % 50)
+    rows["y"] = (rows.y + rows.id % 2) // 2
+    options = {"ratio": "cumulative", "quadrature": 1}
+    with dask.config.set(scheduler="synchronous"):
+        fit = catglm("y ~ x + (1 | id)", dd.from_pandas(rows, npartitions=1), **options)
+    assert fit.llf == pytest.approx(catglm("y ~ x + (1 | id)", rows, **options).llf)
