@@ -94,6 +94,7 @@ _STEPS = {
     "sine": lambda e, b, rng: e.chain(np.sin(e.values), np.cos(e.values)),
     "divide": lambda e, b, rng: e / (3 + Expansion.of_parameters(b, [1])),
     "subtract": lambda e, b, rng: 1 - e - e.take([0]),
+    "pad": lambda e, b, rng: e.cumsum().take([-1, *range(len(e) - 1), -1]),
     "stack": lambda e, b, rng: Expansion.stack([e, e * e]),
 }
 

@@ -240,10 +240,10 @@ class Running(Piece):
         return replace(self, inner=self.inner.moved(start))
 
     def take(self, index: Array, size: int) -> list[Piece]:
-        if np.array_equal(index, self.at[: len(index)]):
+        if np.array_equal(kept := index[index >= 0], self.at[: len(kept)]):
             inner = self.inner.take(index, size)
-            sums = (piece for part in inner for piece in part.cumsum(len(index)))
-            return [piece.scaled(self.direction[: len(index)]) for piece in sums]
+            direction = self.direction[index] * (index >= 0)[:, None]
+            return [piece.scaled(direction) for part in inner for piece in part.cumsum(len(index))]
         if len(index) <= FEW_EQUATIONS:
             return self.weighted_sum((index[:, None] == self.at)[:, :, None] * 1.0)
         # Running sums do not survive a change of order.
