@@ -218,7 +218,7 @@ class Specification(ABC):
         return []
 
     def read(self, scope: Scope) -> NewRows:
-        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        claim_all(scope, [*self.variables, *self.other_columns])
         for name in self.aliased_variables:
             scope.claim(name, data_only=True)
         rows = complete_rows(scope)
@@ -267,7 +267,6 @@ class Specification(ABC):
         claim_all(
             scope,
             (name for program in self.gatherer.response for name in program.variables),
-            self.encoder,
         )
         weighted = weights is not None and scope.claim(weights)
         return replace(
@@ -280,7 +279,7 @@ class Specification(ABC):
     def observe(self, data: Any, offset: Any = None) -> Observations:
         scope = self.open(data, offset)
         scope.require_memory("Scoring new data")
-        claim_all(scope, [*self.variables, *self.other_columns], self.encoder)
+        claim_all(scope, [*self.variables, *self.other_columns])
         gatherer = self._gatherer_for(scope)
         part = gatherer.clean(scope)
         optional = self._optional(scope, part.table, part.positions)

@@ -227,7 +227,7 @@ class ChoiceSpecification(SingleSpecification):
 
     def _cases(self, scope: Scope, names: Iterable[str]) -> Cases:
         layout = self.layout
-        claim_all(scope, [*layout.identifiers, *names], self.encoder)
+        claim_all(scope, [*layout.identifiers, *names])
         return Cases.find(*scope.read(), as_list(layout.case), layout.alternative)
 
     def for_data(self, scope: Scope) -> Self:
@@ -283,7 +283,7 @@ class ChoiceSpecification(SingleSpecification):
 
     def observe(self, data: Any, offset: Any = None) -> Observations:
         layout, scope = self.layout, self.open(data, offset)
-        claim_all(scope, [*layout.identifiers, *self._long_names], self.encoder)
+        claim_all(scope, [*layout.identifiers, *self._long_names])
         gatherer = self._gatherer_for(scope)
         choices = Choices.read(scope, layout.case, layout.alternative, gatherer, self.outcome)
         part = choices.cleaned(layout, gatherer, [*self._long_names, *layout.labels])
