@@ -81,7 +81,7 @@ def new_scope(data: Any, array_columns: Sequence[str] | None, offset: Any = None
     return scope
 
 
-def claim_all(scope: Scope, names: Iterable[str], encoder: Encoder) -> None:
+def claim_all(scope: Scope, names: Iterable[str]) -> None:
     """Register columns that must be in the data. The training data never stand in for them."""
     for name in names:
         if scope.claim(name):
