@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,8 @@ from catglm.inference.variance.averages import average_root
 
 # A survey's variance of m averages is an m x m matrix, so they are taken this many at a time.
 _AVERAGES_AT_ONCE = 256
+_MOST_SAMPLED = 3_000
+# The most columns that are allowed for in the size of a block. More are mostly a factor's.
 _MOST_COLUMNS = 24
 
 
@@ -69,6 +71,8 @@ class Averages:
         Why a value is NaN, as in `warn_of_gaps`.
     by_drawn : sparse array
         The derivative in the values of the averages in `drawn`, side by side.
+    root : ndarray, optional
+        From `sampled`: a square root of the covariance of what `by_drawn` refers to.
     """
 
     values: Array
@@ -76,6 +80,7 @@ class Averages:
     gaps: Array
     drawn: Sequence[_Drawn] = ()
     by_drawn: sparse.csr_array | None = None
+    root: Array | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -100,7 +105,7 @@ class Averages:
             rows = np.repeat(np.arange(len(values)), np.diff(slopes.indptr))
             np.bitwise_or.at(gaps, rows, self.gaps[slopes.indices])
         by_drawn = None if self.by_drawn is None else slopes @ self.by_drawn
-        return Averages(values, slopes @ self.gradient, gaps, self.drawn, by_drawn)
+        return Averages(values, slopes @ self.gradient, gaps, self.drawn, by_drawn, self.root)
 
     def combined(self, matrix: sparse.sparray) -> Averages:
         """Return linear combinations."""
@@ -128,6 +133,20 @@ class Averages:
                 total[reached] += own[reached] @ source.deviations(block)
         return total
 
+    def _root(self, fit: Fit, rows: Array) -> Array:
+        """Return a square root of some values' covariance under the survey's design."""
+        if self.root is not None and self.by_drawn is not None:
+            return self.by_drawn[rows] @ self.root
+        gradients = np.nan_to_num(self.gradient[rows].toarray())
+        return average_root(fit, gradients, partial(self._deviations, rows))
+
+    def sampled(self, fit: Fit) -> Averages:
+        """Pass over a survey once, so that no function of these values needs another pass."""
+        if not self.drawn or len(self) > _MOST_SAMPLED:
+            return self
+        root = self._root(fit, np.arange(len(self)))
+        return replace(self, by_drawn=sparse.eye_array(len(self), format="csr"), root=root)
+
     def estimates(self, fit: Fit) -> Estimates:
         """Return the values with their errors; NaN for those that separation leaves open."""
         arbitrary = np.abs(self.gradient @ fit.estimate.ridge).sum(axis=1) > ARBITRARY
@@ -138,8 +157,7 @@ class Averages:
         sampled = known[np.isfinite(errors[known])] if self.drawn else known[:0]
         for start in range(0, len(sampled), _AVERAGES_AT_ONCE):
             rows = sampled[start : start + _AVERAGES_AT_ONCE]
-            root = average_root(fit, self.gradient[rows].toarray(), partial(self._deviations, rows))
-            errors[rows] = np.linalg.norm(root, axis=1) * (errors[rows] > 0)
+            errors[rows] = np.linalg.norm(self._root(fit, rows), axis=1) * (errors[rows] > 0)
         return Estimates(values, errors, df)
 
 

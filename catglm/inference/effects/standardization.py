@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from catglm.core import Array
 from catglm.core.expansion import Expansion
 from catglm.inference.effects.averages import Averager, Averages
 from catglm.inference.effects.contrasts import Pairs, adjustment, fit_note, warn_of_averages
-from catglm.inference.effects.estimates import LOG, LOGIT, Bounded, Estimates
+from catglm.inference.effects.estimates import LOG, LOGIT, PLAIN, Bounded, Scale
 from catglm.inference.effects.multiplicity import Family
 from catglm.inference.effects.outcomes import Outcome, model_options, outcome_of
 from catglm.inference.effects.scenarios import Scenarios, beside, combinations_of, without_repeats
@@ -178,6 +179,79 @@ def _second_differences(
     return matrix[:, order.swapaxes(1, 2).ravel().argsort()], beside(outer.named(), inner.named())
 
 
+@dataclass(frozen=True, eq=False)
+class _Tables:
+    """Makes each table from `found`: for every scenario and group, the outcome, then any pi."""
+
+    fit: Fit
+    scenarios: Scenarios
+    outcome: Outcome
+    pairs: Pairs
+    family: Family
+    found: Averages
+    note: str
+
+    def _part(self, columns: slice) -> Averages:
+        n_groups = len(self.scenarios) * len(self.pairs.labels)
+        return self.found.take(np.arange(len(self.found)).reshape(n_groups, -1)[:, columns].ravel())
+
+    @cached_property
+    def _means(self) -> Averages:
+        return self._part(slice(len(self.outcome.labels)))
+
+    def _table(self, averages: Averages, index: pd.Index, title: str, scale: Scale) -> Effects:
+        labels, words = self.outcome.labels, self.outcome.words
+        estimates = averages.estimates(self.fit).reshaped(len(index), len(labels))
+        return Effects(estimates, index, labels, title, self.note, words, scale, self.family)
+
+    def _contrasted(self, averages: Averages, matrix: sparse.sparray) -> Averages:
+        return averages.combined(sparse.kron(matrix, sparse.eye_array(len(self.outcome.labels))))
+
+    def _compared(self, averages: Averages, sign: str, title: str, scale: Scale) -> Effects:
+        matrix = sparse.kron(sparse.eye_array(len(self.scenarios)), self.pairs.matrix())
+        index = beside(self.scenarios.labels, self.pairs.named(sign))
+        return self._table(self._contrasted(averages, matrix), index, title, scale)
+
+    def means(self) -> Effects:
+        outcome, labels = self.outcome, self.pairs.labels
+        warn_of_averages([self._means.gaps], len(outcome.labels))
+        title = f"Standardized predictions by {' and '.join(labels.names)}"
+        index, scale = (
+            beside(self.scenarios.labels, labels),
+            Bounded(outcome.lowest, outcome.highest),
+        )
+        return replace(self._table(self._means, index, title, scale), _family=Family())
+
+    def differences(self) -> Effects:
+        return self._compared(self._means, "-", "Differences", PLAIN)
+
+    def ratios(self) -> Effects:
+        return self._compared(_logs(self._means), "/", "Ratios", LOG)
+
+    def wins(self) -> Effects:
+        pairs, response = self.pairs, self.scenarios.specification.response
+        size = len(response.categories)
+        starts = len(pairs.labels) * np.arange(len(self.scenarios))[:, None]
+        sides = ((starts + side).ravel() for side in (pairs.earlier, pairs.later))
+        estimates = _win_logits(self._part(slice(-size, None)), size, *sides).estimates(self.fit)
+        return Effects(
+            estimates.reshaped(len(estimates.values), 1),
+            beside(self.scenarios.labels, pairs.named("vs")),
+            pd.Index([f"P(higher {response.name}) + P(tie) / 2"]),
+            "Win probability",
+            f"Tests are against 1/2, on the logit scale. {self.note}",
+            _scale=LOGIT,
+            _family=self.family,
+        )
+
+    def second_differences(self, matrix: sparse.sparray, index: pd.Index) -> Effects:
+        averages = self._contrasted(self._means, matrix)
+        # These are no pairs of means, so Tukey's method does not hold for them.
+        method = "holm" if self.family.method == "tukey" else self.family.method
+        table = self._table(averages, index, "Differences of differences", PLAIN)
+        return replace(table, _family=Family(method, len(index)))
+
+
 def standardized(
     fit: Fit,
     by: Any,
@@ -219,62 +293,20 @@ def standardized(
     groups = group_values(scenarios, by, values)
     pairs = Pairs.of(combinations_of(groups), contrast)
     family = adjustment(adjust, contrast, pairs)
-    response = specification.response
-    ordered = response.has_order and which not in specification.views() and outcome.curves is None
+    ordered = specification.response.has_order and outcome.view.expand == specification.expand
     averager = Averager(fit, specification, outcome)
     averager = replace(averager, outcome=_with_distribution(outcome)) if ordered else averager
-    found = group_averages(averager, scenarios, groups)
-    cells = np.arange(len(found)).reshape(len(scenarios) * len(pairs.labels), -1)
-    width, size = len(outcome.labels), len(response.categories)
-    means = found.take(cells[:, :width].ravel())
-    warn_of_averages([means.gaps], width)
-    names = " and ".join(groups)
+    found = group_averages(averager, scenarios, groups).sampled(fit)
     note = (
-        f"Each mean is of which={which!r}, with {names} set to that value in"
+        f"Each mean is of which={which!r}, with {' and '.join(groups)} set to that value in"
         f" {scenarios.note}.{fit_note(fit, scenarios)}"
     )
-
-    def table(averages: Averages, index: pd.Index, title: str, **more: Any) -> Effects:
-        columns = more.pop("columns", None)
-        labels = (outcome.labels, outcome.words) if columns is None else (columns, None)
-        estimates: Estimates = averages.estimates(fit).reshaped(len(index), len(labels[0]))
-        return Effects(
-            estimates, index, labels[0], title, note, labels[1], **{"_family": family, **more}
-        )
-
-    def contrasted(averages: Averages, matrix: sparse.sparray) -> Averages:
-        return averages.combined(sparse.kron(matrix, sparse.eye_array(width)))
-
-    def labelled(sign: str) -> pd.Index:
-        return beside(scenarios.labels, pairs.named(sign))
-
-    matrix = sparse.kron(sparse.eye_array(len(scenarios)), pairs.matrix())
-    tables = {
-        "means": table(
-            means,
-            beside(scenarios.labels, pairs.labels),
-            f"Standardized predictions by {names}",
-            _scale=Bounded(outcome.lowest, outcome.highest),
-            _family=Family(),
-        ),
-        "differences": table(contrasted(means, matrix), labelled("-"), "Differences"),
-    }
+    made = _Tables(fit, scenarios, outcome, pairs, family, found, note)
+    tables = {"means": made.means(), "differences": made.differences()}
     if outcome.lowest >= 0:
-        tables["ratios"] = table(
-            contrasted(_logs(means), matrix), labelled("/"), "Ratios", _scale=LOG
-        )
+        tables["ratios"] = made.ratios()
     if ordered:
-        starts = len(pairs.labels) * np.arange(len(scenarios))[:, None]
-        sides = ((starts + side).ravel() for side in (pairs.earlier, pairs.later))
-        wins = _win_logits(found.take(cells[:, -size:].ravel()), size, *sides)
-        columns = pd.Index([f"P(higher {response.name}) + P(tie) / 2"])
-        tables["win_probability"] = table(
-            wins, labelled("vs"), "Win probability", _scale=LOGIT, columns=columns
-        )
+        tables["win_probability"] = made.wins()
     if second := _second_differences(scenarios, groups, contrast):
-        # These are no pairs of means, so Tukey's method does not hold for them.
-        together = Family("holm" if family.method == "tukey" else family.method, len(second[1]))
-        tables["differences_of_differences"] = table(
-            contrasted(means, second[0]), second[1], "Differences of differences", _family=together
-        )
+        tables["differences_of_differences"] = made.second_differences(*second)
     return Standardized(tables)
