@@ -131,10 +131,10 @@ class _Compiler(ast.NodeTransformer):
             return self.slot(text)
         key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
         frame = None if self.in_table else self.frame_of(node.value)
-        lines_up = frame is not None and (
-            node is self.root or self.scope.n_rows in (None, len(frame))
-        )
-        if lines_up and isinstance(key, str) and key in frame:
+        # The rows of another frame can only be summarized or looked up.
+        other = frame is not None and self.scope.n_rows not in (None, len(frame))
+        is_column = frame is not None and isinstance(key, str) and key in frame
+        if frame is not None and is_column and (node is self.root or not other):
             self.scope.add(text, frame[key])
             return self.slot(text)
         node.value = self.whole_frame(node.value)

@@ -41,6 +41,14 @@ def _snapshot(value: Any) -> Any:
     return copy.deepcopy(value) if is_data(value) else value
 
 
+def _own_vector(name: str, values: Any) -> Any:
+    if sparse.issparse(values):
+        return SparseColumn(own_matrix(values), 0 if values.shape[1:] in ((), (1,)) else None)
+    if not is_vector(values):
+        raise ValueError(f"{name} must have one value for each row, but is {values!r}.")
+    return copy.copy(values)
+
+
 def _length(vector: Any) -> int:
     return vector.shape[0] if sparse.issparse(vector) else len(vector)
 
@@ -111,10 +119,7 @@ class Scope:
 
     def add(self, name: str, values: Any) -> None:
         """Register a copy of a row vector."""
-        if type(values) is not np.ndarray and sparse.issparse(values):
-            values = SparseColumn(own_matrix(values), 0 if values.shape[1:] in ((), (1,)) else None)
-        if not is_vector(values):
-            raise ValueError(f"{name} must have one value for each row, but is {values!r}.")
+        values = values if isinstance(values, SparseColumn) else _own_vector(name, values)
         if self.n_rows is None:
             self.n_rows = len(values)
         if len(values) != self.n_rows:
@@ -129,7 +134,7 @@ class Scope:
                     f"{name} has a different index from the other data, so its rows could be "
                     "matched by label or by position. Reindex it, or pass its .to_numpy()."
                 )
-        self.vectors[name] = values if isinstance(values, SparseColumn) else copy.copy(values)
+        self.vectors[name] = values
 
     def option(self, option: str, value: Any) -> str | None:
         """Register an option given as a column name or a vector, and return its key."""

@@ -66,12 +66,9 @@ def build_from_arrays(
     reader.response = [Program(Expression(name), [name]) for name in responses]
     effect_of = _effects_by_name(effects, columns)
     taken = {*scope.vectors, options.offset if isinstance(options.offset, str) else None}
-    terms = [
-        Term((Expression(name),), effect_of.get(name)) for name in columns if name not in taken
-    ]
-    for term in terms:
-        scope.claim(term.name)
-        reader.programs[term.name] = Program(term.factors[0], [term.name])
+    expressions = [Expression(name) for name in columns if name not in taken and scope.claim(name)]
+    reader.programs = {e.code: Program(e, [e.code]) for e in expressions}
+    terms = [Term((e,), effect_of.get(e.code)) for e in expressions]
     plan = reader.plan(terms, options)
     shared, sample = reader.read()
     return specify(plan, sample.response, array_columns=tuple(columns), **shared), sample
