@@ -101,7 +101,11 @@ class Revisions:
     def __init__(self, fit: Component) -> None:
         self._fit = fit
         specification = fit.specification
-        concave = is_plain(fit) and fit.likelihood.concave
+        scale = {term: None for term in specification.terms if term.effect == "scale"}
+        if scale and fit.sample.nobs >= _ROWS_FOR_ONE_SCALE:
+            concave = is_plain(fit) and specification.revised(scale).likelihood.concave
+        else:
+            concave = is_plain(fit) and fit.likelihood.concave
         self._smooth = concave and is_regular(fit) and not specification.aliased
         self._widths = Counter(ModelTerm(r.term, r.effect) for r in specification.active)
         self._batches, self._widened = cache(self._batch), lru_cache(1)(self._widen)

@@ -11,11 +11,11 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.inference.hypotheses.brant import cut_by_cut, is_thin
-from catglm.inference.hypotheses.likelihood_ratio import caveat
+from catglm.inference.hypotheses.comparing import Tester, likelihood_ratio, revised, wald
 from catglm.inference.hypotheses.linearity import Curve, curves
-from catglm.inference.hypotheses.revisions import Changes, Height, Revisions, Surface, zero_or_equal
+from catglm.inference.hypotheses.revisions import Changes, Height, Surface, zero_or_equal
 from catglm.inference.hypotheses.trend import allows_trend, trend_scores
-from catglm.inference.hypotheses.wald import JointTest, joint_test, require_errors, without_errors
+from catglm.inference.hypotheses.wald import JointTest, joint_test, require_errors
 from catglm.inference.parameters import SLOPES, ModelTerm
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import (
@@ -26,7 +26,7 @@ from catglm.inference.protocol import (
     require_maximum,
 )
 from catglm.inference.variance.replicates import Replicated
-from catglm.inference.variance.resampling import is_plain, is_regular
+from catglm.inference.variance.resampling import is_regular
 from catglm.messages import FitError, check_choice
 
 _METHODS = ("lr", "wald", "score")
@@ -34,6 +34,7 @@ _METHODS = ("lr", "wald", "score")
 _MANY_CATEGORIES = 20
 # Giving a term of more columns than this a new effect is too slow, and often separated, to fit.
 _MANY_COLUMNS = 100
+_MANY_TERMS = 30
 
 
 def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "wald") -> str:
@@ -50,66 +51,6 @@ def _settle(fit: Fit, method: str | None, valid: Sequence[str], robust: str = "w
     return method
 
 
-def _revised(fit: Fit, changes: Changes) -> Fit:
-    return fit.refit(changes) if changes else fit
-
-
-def _likelihood_ratio(small: Height, large: Height) -> JointTest:
-    notes = [
-        f"{size} fit {one.caveat}"
-        for size, one in (("smaller", small), ("larger", large))
-        if one.caveat
-    ]
-    statistic = float(np.maximum(2 * (large.loglike - small.loglike), 0.0))
-    return JointTest(statistic, large.n_params - small.n_params, note="; ".join(notes))
-
-
-def _wald(large: Fit, hypothesis: Array) -> JointTest:
-    test = joint_test(large, hypothesis @ large.estimate.params, hypothesis)
-    doubtful = large.estimate.n_binding or not large.estimate.stationary
-    return test._replace(note=test.note or f"larger fit {caveat(large)}") if doubtful else test
-
-
-class _Tester:
-    """Tests revisions of a fit against each other, by one method."""
-
-    def __init__(self, fit: Fit, method: str) -> None:
-        self.fit, self.method = fit, method
-        self._revisions = {node: Revisions(part) for node, part in fit.components.items()}
-
-    def _height(self, changes: Changes) -> Height:
-        parts = [
-            revisions.height(
-                {t._replace(node=None): to for t, to in changes.items() if t.node == node}
-            )
-            for node, revisions in self._revisions.items()
-        ]
-        loglikes, sizes, caveats = zip(*parts)
-        return Height(sum(loglikes), sum(sizes), next(filter(None, caveats), ""))
-
-    def compare(
-        self, smaller: Changes, larger: Changes, terms: Collection[ModelTerm], equal: bool = False
-    ) -> JointTest:
-        """Test one revision against another, in which `terms` are the ones in question."""
-        fit = self.fit
-        if self.method == "lr":
-            return _likelihood_ratio(self._height(smaller), self._height(larger))
-        if self.method == "wald":
-            large = _revised(fit, larger)
-            return _wald(large, zero_or_equal(large.specification.parameters, terms, equal))
-        # The score test is the Wald test of one scoring step away from the smaller fit.
-        information = "expected" if is_plain(fit) else "observed"
-        small = _revised(fit, smaller)
-        large = fit.refit(larger, start=small, maxiter=0, information=information)
-        score, estimate = large.score(), large.estimate
-        step = estimate.covariance.times(score)
-        regular = small.estimate.converged and not small.estimate.n_binding
-        if regular and not (fit.options.variance.robust or without_errors(large).any()):
-            return JointTest(float(score @ step), len(score) - len(small.estimate.params))
-        hypothesis = zero_or_equal(large.specification.parameters, terms, equal)
-        return joint_test(large, hypothesis @ (estimate.params + step), hypothesis)
-
-
 def _margins(fit: Fit, terms: list[ModelTerm], effect: str) -> list[ModelTerm]:
     """List the terms within these, which must have their new effect too, as coding demands."""
     present, interactions = fit.specification.terms, [t for t in terms if len(t.factors) > 1]
@@ -123,9 +64,11 @@ def _margins(fit: Fit, terms: list[ModelTerm], effect: str) -> list[ModelTerm]:
     ]
 
 
-def _extension(tester: _Tester, effect: str, terms: list[ModelTerm]) -> JointTest:
+def _extension(tester: Tester, effect: str, terms: list[ModelTerm]) -> JointTest:
     """Test giving terms another effect, which their margins have in both models."""
     margins: Changes = dict.fromkeys(_margins(tester.fit, terms, effect), effect)
+    if not margins and len(terms) == 1 and (test := tester.scored_in_batch(terms[0], effect)):
+        return test
     changed = [term._replace(effect=effect) for term in terms]
     larger = {**margins, **dict.fromkeys(terms, effect)}
     return tester.compare(margins, larger, changed, equal=effect == "local")
@@ -138,12 +81,12 @@ def _above(fit: Fit, terms: Collection[ModelTerm]) -> Changes:
 
 
 def _term_hypothesis(fit: Fit, term: ModelTerm) -> tuple[Fit, Array]:
-    large = _revised(fit, _above(fit, [term]))
+    large = revised(fit, _above(fit, [term]))
     return large, zero_or_equal(large.specification.parameters, [term], False)
 
 
 def _curve_hypothesis(fit: Fit, curve: Curve) -> tuple[Fit, Array]:
-    large = _revised(fit, _above(fit, curve.terms))
+    large = revised(fit, _above(fit, curve.terms))
     return large, curve.bends(large)
 
 
@@ -159,7 +102,7 @@ def term_hypotheses(fit: Fit, nonlinear: bool) -> dict[str, Callable[[], tuple[F
     }
 
 
-def _anova_row(tester: _Tester, term: ModelTerm) -> JointTest:
+def _anova_row(tester: Tester, term: ModelTerm) -> JointTest:
     terms, above = tester.fit.specification.terms, _above(tester.fit, [term])
     test = tester.compare({**above, term: None}, above, [term])
     sharing = [
@@ -175,8 +118,8 @@ def _anova_row(tester: _Tester, term: ModelTerm) -> JointTest:
 def _linearity_row(fit: Fit, method: str, curve: Curve) -> JointTest:
     large, bends = _curve_hypothesis(fit, curve)
     if method == "lr" and is_regular(large) and (straight := Surface.of(large).held(bends)):
-        return _likelihood_ratio(straight, Height.of(large))
-    test = _wald(large, bends)
+        return likelihood_ratio(straight, Height.of(large))
+    test = wald(large, bends)
     return test if method == "wald" else test._replace(note=test.note or "a Wald test")
 
 
@@ -215,7 +158,7 @@ def anova(fit: Fit, method: str | None = None, *, nonlinear: bool = False) -> pd
         clusters and surveys the statistic is Hotelling's, and refers to F on `df` and `df_denom`.
     """
     method = _settle(fit, method, _METHODS)
-    tester = _Tester(fit, method)
+    tester = Tester(fit, method)
     tests = {term.label: partial(_anova_row, tester, term) for term in _fixed_terms(fit)}
     if nonlinear:
         tests |= {curve.label: partial(_linearity_row, fit, method, curve) for curve in curves(fit)}
@@ -233,8 +176,10 @@ def _parallel_method(fit: Fit, method: str | None, terms: list[ModelTerm]) -> st
     many = thin or any(len(part.equations) > _MANY_CATEGORIES for part in parts)
     if method is None and many and allows_trend(fit, terms):
         method = "trend"
-    # A Wald test would fit each larger model again under every replicate.
-    costly = _is_wide(fit, terms) or isinstance(fit.options.variance, Replicated)
+    # A Wald test needs a fit and a covariance for each term, or a fit under every replicate too.
+    variance = fit.options.variance
+    costly = _is_wide(fit, terms) or isinstance(variance, Replicated)
+    costly |= variance.robust and len(terms) > _MANY_TERMS
     if method is None and costly and not is_penalized(fit):
         method = "score"
     method = _settle(fit, method, (*_METHODS, "brant", "trend"))
@@ -268,9 +213,9 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     ----------
     method : {"lr", "wald", "score", "brant", "trend"}, optional
         By default "lr"; "wald" for clustered, penalized or sampling-weighted fits; "trend" for
-        many or thin categories; and "score", which needs no refit, under replicate weights or if a
-        term has over 100 columns. "brant" compares binary fits at the cuts of a cumulative model.
-        "trend" is a score test against slopes that are quadratic in the category's rank.
+        many or thin categories; and "score", which needs no refit, where refits would be slow.
+        "brant" compares binary fits at the cuts of a cumulative model. "trend" is a score test
+        against slopes that are quadratic in the category's rank.
 
     Returns
     -------
@@ -302,7 +247,7 @@ def parallel_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
             _on_own_df, fit, lambda some: scores.test(some, _margins(fit, some, "local"))
         )
     else:
-        test = partial(_extension, _Tester(fit, method), "local")
+        test = partial(_extension, Tester(fit, method), "local")
     tests = {term.label: partial(test, [term]) for term in terms}
     return _table(method, {**tests, "overall": partial(test, terms)})
 
@@ -326,7 +271,7 @@ def scale_test(fit: Fit, method: str | None = None) -> pd.DataFrame:
     if method is None and _is_wide(fit, fit.specification.terms):
         method = "score"
     method = _settle(fit, method, _METHODS, robust="score")
-    terms, tester = fit.specification.terms, _Tester(fit, method)
+    terms, tester = fit.specification.terms, Tester(fit, method)
     tests = {
         term.label: partial(_extension, tester, "scale", [term])
         for term in terms

@@ -110,12 +110,8 @@ class TrendScores(NamedTuple):
 
 def _coarsened(fit: Fit) -> Fit:
     """Merge neighbors among very many categories, which leaves a cumulative model true."""
-    counts, parts = fit.sample.totals.counts, fit.components
-    if (
-        len(counts) <= _MOST_CATEGORIES
-        or None not in parts
-        or not parts[None].likelihood.ratio.paired
-    ):
+    counts, whole = fit.sample.totals.counts, fit.components.get(None)
+    if len(counts) <= _MOST_CATEGORIES or whole is None or not whole.likelihood.ratio.paired:
         return fit
     ranks = (counts.cumsum() - counts) / counts.sum()
     distinct, groups = np.unique((ranks * _MERGED_CATEGORIES).astype(int), return_inverse=True)

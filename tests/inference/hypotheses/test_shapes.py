@@ -7,6 +7,7 @@ from oracle import simulated
 from scipy import stats
 
 from catglm import catglm, lr_test
+from catglm.inference.hypotheses import comparing
 from catglm.models.single.fit import SingleFit
 
 
@@ -29,6 +30,17 @@ def test_heights_need_no_refit_and_equal_those_of_full_fits(ratio, monkeypatch):
     monkeypatch.delattr(SingleFit, "refit")
     found = [tool().statistic["g"] for tool in (fit.anova, fit.parallel_test, fit.scale_test)]
     assert found == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
+def test_score_tests_in_batches_equal_those_made_singly(cov_type, monkeypatch):
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 16))).add_prefix("v")
+    rows = simulated(600).join(noise)
+    fit = catglm(f"y ~ g + x + {' + '.join(noise)}", rows, ratio="cumulative", cov_type=cov_type)
+    batched = fit.parallel_test("score"), fit.scale_test("score")
+    monkeypatch.setattr(comparing, "_BATCH", 100)
+    for found, single in zip(batched, (fit.parallel_test("score"), fit.scale_test("score"))):
+        pd.testing.assert_frame_equal(found, single, rtol=1e-4)
 
 
 def test_a_programming_error_is_not_a_note(data, monkeypatch):
