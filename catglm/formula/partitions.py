@@ -255,8 +255,9 @@ class DaskScope(Scope):
 
     def gather(self, gatherer: Gatherer) -> Sample:
         names = list(self.vectors)
+        # In any other order than the frame's own, selecting the columns would copy them.
+        frames = self.frame[sorted(names, key=self.positions.__getitem__)].to_delayed()
         # A partition is computed once: it may be slow to read, or differ from one time to the next.
-        frames = self.frame[names].to_delayed()
         parts = _lazily(partial(_usable_rows, gatherer, names), frames)
         if pending := [program for program in gatherer.response if not program.learned]:
             learn_by_parts(pending, parts := _persisted(parts), operator.attrgetter("table"))
