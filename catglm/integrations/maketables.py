@@ -10,7 +10,7 @@ import pandas as pd
 
 from catglm.inference.protocol import fit_of, has_criteria
 from catglm.results.pooled import PooledResults, structure_of
-from catglm.results.publication_rows import REFERENCE, Results, effect_rows, named_fits
+from catglm.results.publication_rows import REFERENCE, Fits, Results, effect_rows, named_fits
 
 # maketables reads these in a name as an interaction or a level, so they become their look-alikes.
 _PLAIN_SIGNS = str.maketrans(
@@ -57,7 +57,7 @@ def _coefficients(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def maketables_columns(
-    fits: Any, *, labels: Mapping[Any, str] | None = None, exponentiate: bool = False
+    fits: Fits, *, labels: Mapping[Any, str] | None = None, exponentiate: bool = False
 ) -> list[Column]:
     """Prepare fits for ``maketables.ETable``, with a column for each category of a local term.
 

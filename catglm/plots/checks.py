@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,20 @@ from catglm.plots.style import (
     GUIDE,
     axes,
     category_colors,
-    colors,
     key,
     label_levels,
     legend,
     text,
 )
+from catglm.results.results import CatGLMResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_POINTS = 5000
 
 
-def profile(fit: Any, name: str, *, ax: Any = None) -> Any:
+def profile(fit: CatGLMResults, name: str, *, ax: Axes | None = None) -> Axes:
     """Draw a parameter's profile likelihood beside the Wald approximation.
 
     Parameters
@@ -50,7 +53,9 @@ def profile(fit: Any, name: str, *, ax: Any = None) -> Any:
     return ax
 
 
-def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any = None) -> Any:
+def calibration(
+    fit: CatGLMResults, new: Any = None, *, bins: int | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw each category's observed share against its predicted probability.
 
     Parameters
@@ -70,8 +75,7 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     ax = axes(ax)
     response = fit_of(fit).specification.response
     labels = table["category"].unique()
-    whole = len(labels) == len(response.categories)
-    palette = category_colors(fit_of(fit)) if whole else colors(len(labels), response.has_order)
+    palette = category_colors(fit_of(fit), len(labels))
     for color, (_, part) in zip(palette, table.groupby("category", sort=False)):
         ax.plot(part["predicted"], part["observed"], "o-", color=color, markersize=4)
     ax.axline((0, 0), slope=1, **GUIDE)
@@ -80,7 +84,9 @@ def calibration(fit: Any, new: Any = None, *, bins: int | None = None, ax: Any =
     return ax
 
 
-def residuals(fit: Any, variable: Any = None, *, seed: Any = 0, ax: Any = None) -> Any:
+def residuals(
+    fit: CatGLMResults, variable: Any = None, *, seed: Any = 0, ax: Axes | None = None
+) -> Axes:
     """Draw surrogate residuals against a variable, or against their quantiles under the model.
 
     Parameters
@@ -133,7 +139,7 @@ def residuals(fit: Any, variable: Any = None, *, seed: Any = 0, ax: Any = None) 
     return ax
 
 
-def comparison(table: Any, *, top: int = 20, ax: Any = None) -> Any:
+def comparison(table: pd.DataFrame, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """Draw how far the leading models of `compare` are from the best.
 
     Parameters

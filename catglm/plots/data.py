@@ -30,7 +30,7 @@ from catglm.models.single.description import triplet
 from catglm.models.tree.partition import Tree
 from catglm.plots.style import MOST_NAMED
 from catglm.results.pooled import structure_of
-from catglm.results.publication_rows import OTHER, effect_rows, named_fits
+from catglm.results.publication_rows import OTHER, Fits, effect_rows, named_fits
 from catglm.results.summary import HEADINGS
 
 _BESIDE = "(beside)"
@@ -129,7 +129,7 @@ def probabilities(
 
 
 def forest(
-    fits: Any,
+    fits: Fits,
     variable: Any = None,
     *,
     labels: Mapping[Any, str] | None = None,

@@ -10,7 +10,6 @@ import pandas as pd
 from catglm.inference.protocol import fit_of
 from catglm.plots import data
 from catglm.plots.style import (
-    DISTINCT,
     GUIDE,
     axes,
     category_colors,
@@ -21,6 +20,8 @@ from catglm.plots.style import (
     text,
 )
 from catglm.results.pooled import structure_of
+from catglm.results.publication_rows import Results
+from catglm.results.results import CatGLMResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,12 +29,12 @@ if TYPE_CHECKING:
 # More curves than this hide each other, so by default they are stacked.
 _MOST_CURVES = 8
 _MOST_BARS = 12
-_QUANTITIES = {
+_PROBABILITIES = {
     "prob": "Probability",
     "cumulative": "Cumulative probability",
     "exceedance": "Probability of a higher value",
-    "mean": "Mean score",
 }
+_QUANTITIES = _PROBABILITIES | {"mean": "Mean score"}
 
 
 def _draw_curves(
@@ -63,7 +64,7 @@ def _draw_curves(
 
 
 def probabilities(
-    fit: Any,
+    fit: Results,
     variable: str,
     *,
     within: Any = None,
@@ -99,43 +100,34 @@ def probabilities(
     table = data.probabilities(
         fit, variable, within=within, merged=stacked or which != "prob", **options
     )
-    labels, groups = list(table["category"].unique()), list(table["group"].unique())
-    smooth = data.is_continuous(fit, variable) and not (
-        stacked and table["value"].nunique() <= _MOST_BARS
-    )
-    if len(labels) == 1:
-        table, title = table.assign(curve=table["group"], group=""), ""
-        quantity = (
-            _QUANTITIES["mean"]
-            if which == "mean"
-            else f"{_QUANTITIES.get(which, which)} ({labels[0]})"
-        )
-        labels, palette = groups, colors(len(groups), len(groups) > len(DISTINCT))
+    bars = stacked and table["value"].nunique() <= _MOST_BARS
+    smooth = data.is_continuous(fit, variable) and not bars
+    quantity, labels = _QUANTITIES.get(which, which), table["category"].unique()
+    if len(labels) > 1:
+        table = table.assign(curve=pd.factorize(table["category"])[0])
+        title, palette = response.name, category_colors(inner, len(labels))
     else:
-        table, title, quantity = (
-            table.assign(curve=pd.factorize(table["category"])[0]),
-            response.name,
-            _QUANTITIES.get(which, which),
-        )
-        whole = len(labels) == len(response.categories)
-        palette = category_colors(inner) if whole else colors(len(labels), response.has_order)
+        quantity += "" if which == "mean" else f" ({labels[0]})"
+        table, labels = table.assign(curve=table["group"], group=""), table["group"].unique()
+        title, palette = "", colors(len(labels), False)
     parts = table.groupby("group", sort=False)
     grid = panels(ax, len(parts), 4.2 if len(parts) == 1 else 3.4)
     for panel, (group, part) in zip(grid, parts):
         _draw_curves(panel, part, palette, smooth, stacked)
-        panel.set_xlabel(text(variable))
+        panel.set(xlabel=text(variable), ylabel=text(quantity, 40))
         panel.set_title(text(group, 28), fontsize="medium")
-        if (place := panel.get_subplotspec()) is None or place.is_first_col() or ax is not None:
-            panel.set_ylabel(text(quantity, 40))
-    for panel in grid if which in ("prob", "cumulative", "exceedance") else ():
-        panel.set_ylim(0, 1 if stacked else None)
+    for panel in grid:
+        if which in _PROBABILITIES:
+            panel.set_ylim(0, 1 if stacked else None)
+        if ax is None and not panel.get_subplotspec().is_first_col():
+            panel.set_ylabel("")
     if len(labels) > 1:
         rightmost = max(grid, key=lambda panel: round(panel.get_position().x0, 3))
         legend(rightmost, labels, palette, title, reverse=stacked)
     return grid[0] if len(grid) == 1 else grid
 
 
-def latent(fit: Any, new: Any = None, *, ax: Any = None) -> Any:
+def latent(fit: CatGLMResults, new: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw the latent density of a cumulative model, cut into categories by the thresholds.
 
     Parameters

@@ -11,10 +11,9 @@ import pandas as pd
 from catglm.core import Array
 from catglm.messages import import_extra
 from catglm.plots import data
-from catglm.plots.style import GUIDE, axes, colors, text
-from catglm.results.pooled import structure_of
+from catglm.plots.style import GUIDE, axes, colors, evenly, text
 from catglm.results.publication import interval_cells, measure_title, row_order
-from catglm.results.publication_rows import COEFFICIENT, REFERENCE, named_fits
+from catglm.results.publication_rows import COEFFICIENT, REFERENCE, Fits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 50
 # Past this many, estimates lie close together and their numbers are not printed.
 _MOST_PRINTED = 45
-_MOST_SERIES_NAMED = 12
+_MOST_SERIES_NAMED, _MOST_HUES = 12, 7
 _ROW_INCHES, _LEGEND_LETTERS = 0.24, 70
 # The ticks in each decade, for an axis that spans more decades than the key.
 _LOG_TICKS = {2.5: (1,), 1.2: (1, 2, 5), 0.45: (1, 1.5, 2, 3, 5, 7)}
@@ -35,7 +34,8 @@ def _leading(rows: pd.DataFrame) -> pd.DataFrame:
     strength = rows["pvalue"].fillna(1 + 1 / (1 + (rows["estimate"] - null).abs()))
     best = strength.groupby([rows["variable"], rows["level"]], sort=False).min()
     kept = best.nsmallest(_MOST_ROWS).index
-    return rows[pd.MultiIndex.from_frame(rows[["variable", "level"]]).isin(kept)]
+    baselines = (rows["kind"] == REFERENCE) & rows["variable"].isin(kept.get_level_values(0))
+    return rows[baselines | pd.MultiIndex.from_frame(rows[["variable", "level"]]).isin(kept)]
 
 
 def _layout(rows: pd.DataFrame, step: float) -> tuple[Array, list[tuple[float, str, bool]], float]:
@@ -66,66 +66,66 @@ def _log_axis(ax: Axes) -> None:
     ax.xaxis.set(major_locator=locator, major_formatter="{x:g}", minor_locator=ticker.NullLocator())
 
 
-def _draw(rows: pd.DataFrame, fits: Any, alpha: float, ax: Axes | None) -> Axes:
-    if rows.empty:
-        raise ValueError("This model has only intercepts, so there is no effect to draw.")
-    everything, rows = len(rows), _leading(rows)
-    several = rows["model"].nunique() > 1
-    common = rows["comparison"].nunique() == 1
-    series = rows["comparison"]
-    if several:
-        series = rows["model"] if common else rows["model"] + ": " + series
-    # A reference level is the same in every series, so it is drawn once.
-    repeated = (rows["kind"] == REFERENCE) & rows.duplicated(["variable", "level"])
-    rows, series = rows[~repeated], series[~repeated]
-    printed = len(rows) <= _MOST_PRINTED
-    names = list(series[rows["kind"] != REFERENCE].unique())
-    y, labels, end = _layout(rows, 0.75 if printed else min(0.3, 6 / len(names)))
-    shown = np.unique(np.linspace(0, len(names) - 1, _MOST_SERIES_NAMED).round().astype(int))
-    across = max(1, _LEGEND_LETTERS // (8 + max(map(len, names))))
-    ax = axes(ax, 1.3 + _ROW_INCHES * (end + len(shown) / across * (len(names) > 1)))
-    ordered = structure_of(next(iter(named_fits(fits).values()))).specification.response.has_order
-    palette = colors(len(names), ordered and not several and len(names) > 4)
-    baseline = (rows["kind"] == REFERENCE).to_numpy()
+def _series(rows: pd.DataFrame) -> pd.Series:
+    """Name each row's color by what tells it from the others: its model, its comparison or both."""
+    varying = [name for name in ("model", "comparison") if rows[name].nunique() > 1]
+    return rows[varying or ["comparison"]].agg(": ".join, axis=1).where(rows["kind"] != REFERENCE)
+
+
+def _draw_marks(ax: Axes, rows: pd.DataFrame, names: list[str], size: float) -> None:
+    palette = colors(len(names), len(names) > _MOST_HUES)
+    named = evenly(len(names), _MOST_SERIES_NAMED)
     for number, (name, color) in enumerate(zip(names, palette)):
-        own = (series == name).to_numpy() & ~baseline
-        ax.hlines(y[own], rows["lower"][own], rows["upper"][own], color)
-        label = text(name, 60) if number in shown else None
-        ax.plot(
-            rows["estimate"][own],
-            y[own],
-            "s",
-            color=color,
-            markersize=5 if printed else 3,
-            label=label,
-        )
-    ax.plot(rows["estimate"][baseline], y[baseline], "s", color="0.4", mfc="white", markersize=5)
-    beside = ax.get_yaxis_transform()
-    for height, cell, lacking in zip(y, interval_cells(rows), rows["estimate"].isna()):
-        if printed or lacking:
-            ax.text(1.02, height, cell, transform=beside, va="center", fontsize="small")
+        own, label = rows[rows["series"] == name], text(name, 60) if number in named else None
+        ax.hlines(own["y"], own["lower"], own["upper"], color)
+        ax.plot(own["estimate"], own["y"], "s", color=color, markersize=size, label=label)
+    baselines = rows[rows["kind"] == REFERENCE]
+    ax.plot(baselines["estimate"], baselines["y"], "s", color="0.4", mfc="white", markersize=5)
+
+
+def _label_rows(ax: Axes, labels: list[tuple[float, str, bool]], printed: pd.DataFrame) -> None:
+    """Write the labels on the left, and some rows' numbers on the right."""
     ax.set_yticks([at for at, *_ in labels], [text(label, 44) for _, label, _ in labels])
     for tick, (*_, heads) in zip(ax.get_yticklabels(), labels):
         tick.set(fontweight="bold" if heads else "normal", fontsize="small")
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    for y, cell in zip(printed["y"], interval_cells(printed)):
+        ax.text(1.02, y, cell, transform=ax.get_yaxis_transform(), va="center", fontsize="small")
+
+
+def _draw(everything: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
+    if everything.empty:
+        raise ValueError("This model has only intercepts, so there is no effect to draw.")
+    rows, title = _leading(everything), [measure_title(everything, alpha)]
+    if rows["comparison"].nunique() == 1:
+        title.append(rows["comparison"].iloc[0])
+    if len(rows) < len(everything):
+        title.append(f"the {_MOST_ROWS} strongest effects")
+    # A reference level is the same in every series, so it is drawn once.
+    rows = rows[(rows["kind"] != REFERENCE) | ~rows.duplicated(["variable", "level"])]
+    series, roomy = _series(rows), len(rows) <= _MOST_PRINTED
+    names = list(series.dropna().unique())
+    y, labels, end = _layout(rows, 0.75 if roomy else min(0.3, 6 / len(names)))
+    rows = rows.assign(series=series, y=y)
+    across = max(1, _LEGEND_LETTERS // (8 + max(map(len, names))))
+    key_lines = min(len(names), _MOST_SERIES_NAMED) / across if len(names) > 1 else 0
+    ax = axes(ax, 1.3 + _ROW_INCHES * (end + key_lines))
+    _draw_marks(ax, rows, names, 5 if roomy else 3)
+    _label_rows(ax, labels, rows[roomy | rows["estimate"].isna()])
     ratios = (rows["measure"] != COEFFICIENT).all()
     ax.axvline(float(ratios), **GUIDE)
     if ratios:
         _log_axis(ax)
-    title = [measure_title(rows, alpha), *([rows["comparison"].iloc[0]] if common else [])]
-    if len(rows) + repeated.sum() < everything:
-        title.append(f"the {_MOST_ROWS} strongest effects")
     ax.set(xlabel=text("\n".join(title), 56), ylim=(end - 0.3, -0.7))
-    ax.tick_params(axis="y", length=0)
-    ax.spines["left"].set_visible(False)
-    if len(names) > 1:
-        ax.legend(
-            frameon=False, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small", ncols=across
-        )
+    if key_lines:
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
+        ax.legend(frameon=False, fontsize="small", ncols=across, **place)
     return ax
 
 
 def forest(
-    fits: Any,
+    fits: Fits,
     variable: Any = None,
     *,
     labels: Mapping[Any, str] | None = None,
@@ -152,11 +152,11 @@ def forest(
     matplotlib.axes.Axes
     """
     rows = data.forest(fits, variable, labels=labels, alpha=alpha, **options)
-    return _draw(rows, fits, alpha, ax)
+    return _draw(rows, alpha, ax)
 
 
 def coefficients(
-    fit: Any,
+    fit: Fits,
     *,
     labels: Mapping[Any, str] | None = None,
     alpha: float = 0.05,
@@ -173,4 +173,4 @@ def coefficients(
     -------
     matplotlib.axes.Axes
     """
-    return _draw(data.forest(fit, labels=labels, alpha=alpha, exponentiate=False), fit, alpha, ax)
+    return _draw(data.forest(fit, labels=labels, alpha=alpha, exponentiate=False), alpha, ax)

@@ -8,7 +8,7 @@ import numpy as np
 
 from catglm.messages import import_extra
 from catglm.plots import data
-from catglm.plots.style import DISTINCT, GUIDE, key, panels, text
+from catglm.plots.style import DISTINCT, GUIDE, evenly, key, panels, text
 from catglm.results.results import CatGLMResults
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def random_effects(fit: CatGLMResults, *, alpha: float = 0.05, ax: Any = None) -
     named = max((len(part) for _, part in parts if len(part) <= _MOST_NAMED_GROUPS), default=0)
     grid = panels(ax, len(parts), max(3.6, 1.2 + 0.17 * named), shared=False)
     for panel, ((factor, effect), part) in zip(grid, parts):
-        ranks = np.unique(np.linspace(0, len(part) - 1, _MOST_DRAWN_GROUPS).round().astype(int))
+        ranks = evenly(len(part), _MOST_DRAWN_GROUPS)
         shown, few = part.iloc[ranks], len(part) <= _MOST_NAMED_GROUPS
         width = float(np.clip(120 / len(shown), 0.3, 1.5))
         panel.hlines(ranks + 1, shown["lower"], shown["upper"], DISTINCT[4], linewidth=width)

@@ -75,7 +75,7 @@ def text(label: Any, width: int = 80) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-def label_levels(ax: Any, levels: Any) -> None:
+def label_levels(ax: Axes, levels: Any) -> None:
     """Name the positions 0, 1, ... along the x axis, slanted if the names would touch."""
     room = _LETTERS_AN_INCH * ax.get_position().width * ax.figure.get_figwidth()
     crowded = len(levels) * max(len(written(level)) for level in levels) > room
@@ -92,9 +92,11 @@ def colors(count: int, ordered: bool) -> list[Any]:
     return list(ramp(np.linspace(0, 0.85, count)))
 
 
-def category_colors(fit: Fit) -> list[Any]:
-    """Color a response. If only a node is ordered, it gets the ramp, and the rest other hues."""
+def category_colors(fit: Fit, count: int) -> list[Any]:
+    """Color `count` categories or bands. If only a node is ordered, it alone gets the ramp."""
     response = fit.specification.response
+    if count != len(response.categories):
+        return colors(count, response.has_order)
     ramped = np.full(len(response.categories), response.has_order)
     for node, part in fit.components.items():
         inside = fit.specification.members(node) >= 0
@@ -108,15 +110,18 @@ def category_colors(fit: Fit) -> list[Any]:
     return [next(ramp if ordered else others) for ordered in ramped]
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """Return at most `most` of the positions up to `count`, the first and last among them."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
+
+
 def legend(
-    ax: Any, labels: Sequence[Any], palette: Sequence[Any], title: str, reverse: bool = False
+    ax: Axes, labels: Sequence[Any], palette: Sequence[Any], title: str, reverse: bool = False
 ) -> None:
     """Put a key beside the axes, thinned if there are many categories."""
     patch = import_extra("matplotlib.patches", "plot").Patch
     if not len(labels):
         return
-    shown = np.unique(np.linspace(0, len(labels) - 1, MOST_NAMED).round().astype(int))[
-        :: -1 if reverse else 1
-    ]
+    shown = evenly(len(labels), MOST_NAMED)[:: -1 if reverse else 1]
     handles = [patch(color=palette[i]) for i in shown]
     key(ax, handles, [text(labels[i], 20) for i in shown], title=text(title, 20))

@@ -16,6 +16,7 @@ from catglm.results.publication_rows import (
     OTHER,
     REFERENCE,
     SLOPE,
+    Fits,
     Results,
     effect_rows,
     has_ratios,
@@ -81,7 +82,7 @@ def row_order(keys: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def publication_table(
-    fits: Any,
+    fits: Fits,
     *,
     labels: Mapping[Any, str] | None = None,
     exponentiate: bool | None = None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from catglm.results.results import CatGLMResults
 from catglm.results.summary import HEADINGS
 
 Results = CatGLMResults | PooledResults
+Fits = Results | Sequence[Results] | Mapping[str, Results]
 # A row is a slope, the level that slopes are compared with, or another kind of parameter.
 SLOPE, REFERENCE, OTHER = "slope", "reference", "other"
 COEFFICIENT = "Coefficient"
@@ -39,7 +40,7 @@ class _Label(NamedTuple):
     reference: str | None = None
 
 
-def named_fits(fits: Any) -> dict[str, Results]:
+def named_fits(fits: Fits) -> dict[str, Results]:
     """Give each of one or several fits a name."""
     if not isinstance(fits, Mapping):
         fits = {f"Model {number}": fit for number, fit in enumerate(as_list(fits), start=1)}

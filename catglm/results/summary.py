@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from catglm.inference.report import (
     column_titles,
     pvalue_text,
 )
+from catglm.results.fit import BaseFit
 
 HEADINGS = {
     "intercept": "Intercepts",
@@ -76,7 +76,7 @@ def parameter_blocks(
     return blocks
 
 
-def row_facts(fit: Any) -> list[list[str]]:
+def row_facts(fit: BaseFit) -> list[list[str]]:
     """Say how many rows were used and dropped."""
     provenance = fit.sample.provenance
     text = f"{fit.sample.totals.n_rows:,} used, {provenance.n_missing:,} dropped for missing values"
@@ -89,14 +89,14 @@ def row_facts(fit: Any) -> list[list[str]]:
     return [[fit.specification.unit, text + weights.get(provenance.weighting, "")]]
 
 
-def node_facts(fit: Any, node: str | None) -> list[list[str]]:
+def node_facts(fit: BaseFit, node: str | None) -> list[list[str]]:
     """Say which categories each of a node's inner children holds."""
     labels = child_labels(fit.specification, node, fit.components[node].equations)
     inner = [f"{child} = {words}" for child, words in labels.items() if words != str(child)]
     return [["Members", "; ".join(inner)]] if inner else []
 
 
-def _null_test(fit: Any) -> list[list[str]]:
+def _null_test(fit: BaseFit) -> list[list[str]]:
     results = fit.results()
     if not results.df_model or wald.withheld(fit).any():
         return []
@@ -111,14 +111,14 @@ def _null_test(fit: Any) -> list[list[str]]:
     return [[f"{kind} test vs null", f"{test}, p-value {pvalue_text(test.pvalue)}"]]
 
 
-def describe_errors(fit: Any) -> str:
+def describe_errors(fit: BaseFit) -> str:
     """Say where the standard errors come from."""
     if wald.withheld(fit).all():
         return "none: under this penalty they would not be valid"
     return fit.options.variance.describe(fit.estimate, fit.covariance)
 
 
-def _fit_facts(fit: Any) -> list[list[str]]:
+def _fit_facts(fit: BaseFit) -> list[list[str]]:
     estimate, results = fit.estimate, fit.results()
     facts = [
         [
@@ -146,7 +146,7 @@ def _fit_facts(fit: Any) -> list[list[str]]:
     ]
 
 
-def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
+def summary(fit: BaseFit, alpha: float = 0.05, title: str | None = None) -> Report:
     """Describe the model, the fit and the estimates.
 
     Parameters
@@ -169,7 +169,7 @@ def summary(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
     return Report(title or f"Categorical regression of {name}", sections)
 
 
-def summary2(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
+def summary2(fit: BaseFit, alpha: float = 0.05, title: str | None = None) -> Report:
     """Return `summary`, with its `tables` as two DataFrames: the facts and the estimates."""
     report = summary(fit, alpha, title)
     estimates = summary_frame(fit, alpha)
@@ -179,7 +179,7 @@ def summary2(fit: Any, alpha: float = 0.05, title: str | None = None) -> Report:
     return report
 
 
-def call(fit: Any) -> str:
+def call(fit: BaseFit) -> str:
     """Return the call that gives this fit, on a DataFrame named `data`."""
     specification, gatherer = fit.specification, fit.specification.gatherer
     arguments, data = specification.arguments(), "data"

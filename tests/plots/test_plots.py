@@ -96,7 +96,7 @@ def test_the_strongest_of_very_many_effects_are_drawn():
     rows = pd.DataFrame({"k": rng.integers(80, size=4000)})
     rows["y"] = np.digitize(2 * (rows.k == 79) + rng.logistic(size=4000), [0, 1])
     labels = ticks(plots.forest(catglm("y ~ C(k)", rows, ratio="cumulative")).get_yticklabels())
-    assert (len(labels), labels[-1]) == (51, "79")
+    assert (len(labels), labels[-1]) == (52, "79")
 
 
 @pytest.mark.parametrize("ordered", [True, False])
