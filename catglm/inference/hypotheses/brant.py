@@ -64,7 +64,7 @@ class BinaryFits(NamedTuple):
         if not len(changes):
             return JointTest(0.0, 0)
         if np.isnan(changes).any():
-            return JointTest(np.nan, len(changes), note="separated fit; use method='lr'")
+            return JointTest(np.nan, len(changes), note="a binary fit is separated")
         test = quadratic_test(changes[:, 0], changes[:, 1:], self.df)
         return test._replace(note=test.note or self.note)
 

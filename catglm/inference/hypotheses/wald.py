@@ -12,7 +12,7 @@ from scipy import linalg, special
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from catglm.core import Array
-from catglm.inference.protocol import Fit
+from catglm.inference.protocol import Fit, likelihood_obstacle
 from catglm.inference.variance.estimators import withheld
 from catglm.inference.variance.sandwich import square_root
 
@@ -159,8 +159,11 @@ def joint_test(fit: Fit, values: Array, combinations: Array) -> JointTest:
     """Test that independent combinations (m, k) of the parameters, with these values, are 0."""
     if not len(values):
         return JointTest(0.0, 0)
+    if combinations[:, fit.estimate.at_limit].any():
+        return JointTest(np.nan, len(values), note="a parameter is at the end of its range")
     if combinations[:, without_errors(fit)].any():
-        return JointTest(np.nan, len(values), note="separated fit; use method='lr'")
+        remedy = "" if likelihood_obstacle(fit) else "; use method='lr'"
+        return JointTest(np.nan, len(values), note=f"separated fit{remedy}")
     root = combination_root(fit, combinations)
     if np.isnan(root).any():
         return JointTest(np.nan, len(values), note="one cluster alone decides a coefficient")
