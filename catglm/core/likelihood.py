@@ -13,6 +13,7 @@ from catglm.core.distributions.cdfs import AnyCdf, Cdf, Logistic, ShapeEffect, S
 from catglm.core.distributions.ratios import Ratio
 from catglm.core.information import Information
 from catglm.core.predictor.basis import Basis
+from catglm.core.predictor.columns import Columns
 from catglm.core.predictor.design import Design, InformationParts, Shared
 from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows, RowSource
@@ -132,11 +133,15 @@ class Likelihood:
         eta, _ = self.eta(params, rows, self.ratio.paired)
         return self.ratio.row_terms(self.cdf_at(params), eta, rows, False).loglike
 
-    def row_scores(self, params: Array, rows: Rows) -> Array:
-        """Return each row's unweighted score, (k, n)."""
+    def score_columns(self, params: Array, rows: Rows) -> Columns:
+        """Return each row's unweighted score, (k, n), as sparse as X is."""
         cdf, eta, design, _ = self.linearize(params, rows, self.ratio.paired)
         score = self.ratio.row_terms(cdf, eta, rows, False).score
-        return self.predictor.collect(design.pull_rows(score), axis=0)
+        return self.predictor.collect_columns(design.pull_columns(score))
+
+    def row_scores(self, params: Array, rows: Rows) -> Array:
+        """Return each row's unweighted score, (k, n)."""
+        return np.asarray(self.score_columns(params, rows))
 
     def probabilities(self, params: Array, rows: Rows) -> Array:
         """Return pi, (J, n). It is NaN where cumulative curves cross."""

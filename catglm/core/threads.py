@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 S = TypeVar("S")
 T = TypeVar("T")
 
+# Fewer blocks than this do not repay starting a pool.
 _FEWEST_BLOCKS = 4
 # Beyond this, threads mostly wait for the interpreter's lock.
 _MOST_THREADS = 8
@@ -60,7 +61,8 @@ def map_blocks(function: Callable[[S], T], blocks: Sequence[S]) -> Iterator[T]:
         with np.errstate(all="ignore"):
             return function(block)
 
-    if len(blocks) < _FEWEST_BLOCKS:
+    pooled = getattr(_local, "size", 1) > 1
+    if len(blocks) < (2 if pooled else _FEWEST_BLOCKS):
         yield from map(quietly, blocks)
         return
     with thread_pool():

@@ -98,3 +98,22 @@ def test_threads_respect_the_limit(limit, n_blocks, on_caller):
         used = set(threads.map_blocks(lambda _: threading.get_ident(), range(n_blocks)))
     assert (used == {caller}) == on_caller
     assert len(used) <= limit
+
+
+@pytest.mark.parametrize("df", [2.0, 1e6])
+def test_the_df_from_a_pilot_is_the_maximum(df):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=13_000)
+    rows = {"x": x, "y": np.digitize(x + rng.standard_t(df, len(x)), [-2, -0.5, 0.5, 2])}
+    fit = catglm("y ~ x", rows, ratio="cumulative", cdf="student")
+    found = min(fit.student_df()["estimate"], 1e4)
+    for other in (found / 1.1, found * 1.1):
+        assert catglm("y ~ x", rows, ratio="cumulative", cdf=f"student({other})").llf < fit.llf
+    assert abs(1 / found - 1 / df) < 0.06
+
+
+def test_errors_keep_five_digits_when_the_last_step_is_taken_on_trust():
+    rows = ordinal(60_000, 6).assign(x1=lambda d: 5e4 + 1e4 * d.x1)
+    quick, exact = (catglm("y ~ .", rows, ratio="cumulative", tol=tol) for tol in (None, 1e-14))
+    np.testing.assert_allclose(quick.bse, exact.bse, rtol=1e-5)
+    assert np.abs((quick.params - exact.params) / exact.bse).max() < 1e-6

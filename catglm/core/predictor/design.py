@@ -204,25 +204,6 @@ class Design:
             return densified(cross(columns, self._sparse_spread(values)))
         return _summed(self._spread(values), columns).swapaxes(-1, -2)
 
-    def push(self, moves: Array) -> Array:
-        """Return Z moves, the change in eta: (coefficients,) to (equations, n)."""
-        stop, n = len(self.local) * self.n_equations, self.local.shape[1]
-        local = moves[:stop].reshape(-1, self.n_equations)
-        if self.pairs is None:
-            change = local.T @ self.local
-        elif len(local) == 1:
-            change = np.pad(local[0], 1).take(self.pairs) * self.shrink
-        else:
-            every = np.pad(local, ((0, 0), (1, 1))).T @ self.local
-            change = every.take(self.pairs * n + np.arange(n))
-        if self.attributes is not None:
-            own = slice(stop, stop := stop + len(self.attributes))
-            change += np.tensordot(moves[own], self.attributes, axes=1)
-        for part in self.shared:
-            index = moves[stop : (stop := stop + len(part.columns))] @ part.columns
-            change += index if part.direction is None else index * part.direction
-        return change
-
     def pull(self, values: Array) -> Array:
         """Return Z'values, summed over rows: (..., equations, n) to (..., coefficients)."""
         batch = values.shape[:-2]

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.information import BorderedInformation, DenseInformation, Information
-from catglm.core.predictor.columns import stack
+from catglm.core.predictor.columns import Columns, stack
 from catglm.core.predictor.design import Design, InformationParts
 from catglm.core.predictor.parts import (
     COLUMN_ORDER,
@@ -221,6 +221,15 @@ class Predictor:
         intercepts, rest = np.split(derivative.swapaxes(axis, -1), [self.n_equations], axis=-1)
         return np.concatenate([intercepts @ self.constraint, rest], axis=-1).swapaxes(axis, -1)
 
+    def collect_columns(self, derivatives: Columns) -> Columns:
+        """Do what `collect` does to each row's derivative, (coefficients, n), keeping it sparse."""
+        if self._order is not None:
+            derivatives = derivatives[self._order]
+        if self.constraint is None:
+            return derivatives
+        q = self.n_equations
+        return stack([self.constraint.T @ derivatives[:q], derivatives[q:]])
+
     @cached_property
     def collector(self) -> sparse.csr_array:
         """`collect` as a matrix, (k, the design's coefficients)."""
@@ -231,12 +240,6 @@ class Predictor:
             return matrix
         q = self.n_equations
         return sparse.vstack([sparse.csr_array(self.constraint.T) @ matrix[:q], matrix[q:]], "csr")
-
-    def distribute(self, moves: Array) -> Array:
-        """Turn moves in the parameters, (k,) or (r, k), into moves in the design's coefficients."""
-        if self._order is None and self.constraint is None:
-            return moves
-        return (self.collector.T @ moves.T).T
 
     def assemble(self, parts: InformationParts) -> Information:
         """Join the pieces of Z'WZ into the information about the parameters."""

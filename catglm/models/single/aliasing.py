@@ -138,23 +138,20 @@ def _flat_directions(information: Information) -> Array:
 
 
 def unidentified(specification: SingleSpecification, objective: RowObjective) -> list[Regressor]:
-    """List the attributes and scale columns that can only do what other parameters do.
+    """List the scale columns that can only do what other parameters do.
 
-    Neither shows in X alone, so look at the information.
+    That does not show in X alone, so look at the information.
     """
     logit = objective.with_shape_fixed(Logistic())
     predictor = logit.likelihood.predictor
+    if not predictor.has("scale"):
+        return []
     if predictor.parallel and predictor.n_equations > 2:
         return []  # Only the scale can change the gaps between so many intercepts.
     sample = objective.source.thinned(_SAMPLE_ROWS)
     params = _ordinary_point(logit, sample)
-    suspects = {
-        position: specification.regressors_of(part)[entry.column]
-        for part in predictor.parts
-        if part.effect in ("attribute", "scale")
-        for position, entry in enumerate(part.entries(), predictor.positions[part.effect].start)
-        if entry.column is not None
-    }
+    positions = range(predictor.size)[predictor.positions["scale"]]
+    suspects = dict(zip(positions, specification.columns[predictor.spans["scale"]]))
     order = sorted(range(predictor.size), key=suspects.__contains__)
     for rows in (sample, objective.source):
         point = logit.likelihood.evaluate(rows, params, "expected")

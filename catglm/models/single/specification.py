@@ -27,7 +27,7 @@ from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Regressor, Storage
 from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
 from catglm.inference.specification import ComponentSpecification, Outline, View
-from catglm.messages import listing
+from catglm.messages import FitError, listing
 
 # New rows keep a relation if they miss it by no more than this many times what fitted rows do,
 # plus a small share of a column's size, plus rounding in its terms.
@@ -196,7 +196,7 @@ class SingleSpecification(ComponentSpecification):
         """
         if excess := self._excess(sample, penalized):
             term, width = Counter(r.term for r in self.active).most_common(1)[0]
-            raise ValueError(
+            raise FitError(
                 f"The model {excess} Its widest term is {':'.join(term)}, with {width:,} columns."
                 " Is an ID column used as a factor, or a continuous response with local terms?"
             )
@@ -237,7 +237,7 @@ class SingleSpecification(ComponentSpecification):
         if count > most or (
             count > max(50, size / 2) and not (predictor.parallel and self.ratio.ordinal)
         ):
-            raise ValueError(
+            raise FitError(
                 f"The response {self.response.name} has {count:,} categories in {size:,.0f} "
                 f"observations. This ratio and design allow {most:,}, with a few observations in "
                 "each. Is it continuous, or an ID? Group it, or use ratio='cumulative' with "
@@ -249,7 +249,7 @@ class SingleSpecification(ComponentSpecification):
         """Refuse parameters that could not be told apart."""
         if len(set(self.names)) < len(self.names):
             repeated = [name for name, count in Counter(self.names).items() if count > 1]
-            raise ValueError(
+            raise FitError(
                 f"Two parameters would be named {listing(repeated, 3)}. Rename the column or the"
                 " category."
             )

@@ -86,6 +86,31 @@ def test_the_same_columns_are_aliased(monkeypatch, rows, formula, options):
     assert indexed.model.specification.aliased == dense.model.specification.aliased != ()
 
 
+def test_a_factor_times_a_timestamp_is_not_aliased(rows):
+    stamped = catglm("y ~ g * t", rows.assign(t=1.7e9 + 1000 * rows.x), ratio="cumulative")
+    assert stamped.llf == pytest.approx(catglm("y ~ g * x", rows, ratio="cumulative").llf, abs=1e-6)
+
+
+def test_a_scale_model_climbs_out_of_its_saddle(monkeypatch, rows):
+    fits = both_ways(monkeypatch, "I(y > 1) ~ x + g", rows, scale="z")
+    assert fits[0].converged
+    assert_same(*fits, rows)
+
+
+def test_a_continuous_response_with_a_separated_level(monkeypatch, rows):
+    rows = rows[:400].assign(y=lambda d: (d.y + d.z).mask(d.g == "v04", -9.0))
+    rows.loc[(rows.g == "v01").idxmax(), "y"] = -9.0
+    indexed, dense = both_ways(monkeypatch, "y ~ x + g", rows)
+    assert_same(indexed, dense, rows)
+    assert list(indexed.bse.index[indexed.bse.isna()]) == ["g[T.v04]"]
+
+
+def test_partitions_sum_to_the_same_fit(rows):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(rows.sort_values("g"), 4, sort=False)
+    parted, whole = (catglm("y ~ x + g", data, ratio="cumulative") for data in (frame, rows))
+    assert_allclose([parted.params, parted.bse], [whole.params, whole.bse], atol=1e-7)
+
+
 def separated_by_programme(fit, rows):
     """Mark the parameters that some direction of recession moves, by brute force."""
     specification = fit.model.specification
