@@ -98,7 +98,11 @@ class MixedModel(SingleModel):
         random = replace(specification.random, categories=specification.equations[:-1])
         random = conditioned(random, specification.encoder, sample)
         counts, nested = survey(random, specification.encoder, sample)
-        specification = replace(specification, random=random, counts=counts, nested=nested)
+        # Of an earlier fit, only the rule still applies.
+        fitted = specification.fitted and specification.fitted._replace(groups=())
+        specification = replace(
+            specification, random=random, counts=counts, nested=nested, fitted=fitted
+        )
         refusals.check_size(specification)
         return super().checked_on(specification, sample)
 

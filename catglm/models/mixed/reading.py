@@ -15,8 +15,6 @@ def _is_local(term: RandomTerm, design: str | None, fixed: SingleSpecification) 
     origin, ratio = term.groups[0].origin, fixed.ratio
     if term.effect == "stereotype":
         raise FormulaError("A random term is global or local, not stereotype.", origin)
-    if len(fixed.equations) == 2:
-        return term.effect == "local"
     if term.effect == "local" and ratio.paired:
         raise FormulaError(
             f"{term.name} would let a group's cumulative curves cross, which gives negative"

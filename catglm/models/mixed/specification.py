@@ -187,7 +187,7 @@ class MixedSpecification(SingleSpecification):
         """Return each row's effects (d, n), which are unknown, and their slopes (d, k, n)."""
         shape = (len(self.random.effects), len(table))
         effects, unknown = np.zeros(shape), np.full(shape, self.effects != "zero")
-        if self.effects != "fitted" or self.fitted is None:
+        if self.effects != "fitted" or self.fitted is None or not self.fitted.groups:
             return effects, unknown, None
         change, groups = params - self.fitted.params, self.fitted.groups
         slopes = (

@@ -93,7 +93,7 @@ def test_a_variance_that_runs_away_is_named():
     rows["y"] = pd.Categorical(rows.x + 2 * np.random.default_rng(0).normal(size=40)[rows.g] > 0)
     with pytest.warns(SeparationWarning, match="order the responses within every group"):
         fit = catglm("y ~ x + (1 | g)", rows)
-    assert "sd.g:Intercept" in fit.diverging
+    assert "sd.g:Intercept[False]" in fit.diverging
 
 
 def test_cumulative_curves_stay_in_order(grouped):
@@ -207,7 +207,7 @@ def test_one_row_of_counts_in_each_group_is_identified():
     yes = rng.binomial(30, special.expit(rng.normal(size=200)))
     counts = pd.DataFrame({"yes": yes, "no": 30 - yes, "g": range(200)})
     fit = catglm("yes + no ~ (1 | g)", counts, ratio="reference")
-    lower, upper = fit.conf_int().loc["sd.g:Intercept"]
+    lower, upper = fit.conf_int().loc["sd.g:Intercept[yes]"]
     assert 0.7 < lower < 1 < upper < 1.3
 
 
