@@ -29,7 +29,7 @@ def _information(likelihood: Likelihood, rows: Rows) -> Array:
 
 
 def within_cases(likelihood: Likelihood, source: RowSource) -> Array:
-    """Return a logit's information with all alternatives alike: its columns' covariance in cases."""
+    """Return a logit's information at 0, which is its columns' covariance within cases."""
     return source.total(partial(_information, likelihood), likelihood.width())
 
 

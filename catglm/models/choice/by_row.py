@@ -8,7 +8,7 @@ from scipy import sparse
 
 from catglm.core import Array
 from catglm.core.threads import map_blocks
-from catglm.data.columns import Coded, as_coded, concatenate, sort_labels
+from catglm.data.columns import Coded, Column, as_coded, concatenate, sort_labels
 from catglm.formula.new_data import NewRows
 from catglm.inference.effects.prediction import INESTIMABLE, warn_of_gaps
 from catglm.models.choice.specification import ChoiceSpecification
@@ -32,26 +32,25 @@ class Offers:
         layout, table = specification.layout, rows.table
         positions = np.arange(len(table)) if rows.complete is None else rows.complete
 
-        def on_batch(batch: slice | Array) -> tuple[Array, Array, Coded, Array]:
+        def on_batch(batch: slice | Array) -> tuple[Array, Array, Array, Column]:
             menu = specification.menu(part := table.take(batch))
             shares = specification.shares(params, menu)
             if (known := specification.estimable(part)) is not None:
                 shares[:, ~np.atleast_2d(known).all(axis=0)] = np.nan
             cases, slots = menu.available.T.nonzero()
             categories = np.broadcast_to(specification.categories(menu), shares.shape)[slots, cases]
-            labels = Coded(categories, specification.response.categories)
+            labels: Column = Coded(categories, specification.response.categories)
             for name in layout.labels:
-                labels = specification.menu(part, [name]).table.columns[name][
-                    slots * len(part) + cases
-                ]
-            return positions[batch][cases], categories, labels, shares[slots, cases]
+                column = specification.menu(part, [name]).table.columns[name]
+                labels = column[slots * len(part) + cases]
+            return positions[batch][cases], categories, shares[slots, cases], labels
 
-        parts = [*zip(*map_blocks(on_batch, specification.batches(table)))]
-        order = np.argsort(np.concatenate(parts[0]), kind="stable")
-        self.cases, self.categories, labels, self.probabilities = (
-            concatenate(p)[order] for p in parts
+        *numbers, labels = zip(*map_blocks(on_batch, specification.batches(table)))
+        order = np.argsort(np.concatenate(numbers[0]), kind="stable")
+        self.cases, self.categories, self.probabilities = (
+            np.concatenate(p)[order] for p in numbers
         )
-        self.labels = as_coded(labels)
+        self.labels = as_coded(concatenate(labels)[order])
         self._rows, self._name = rows, layout.alternative or "alternative"
         warn_of_gaps(
             INESTIMABLE * (np.bincount(self.cases, np.isnan(self.probabilities)) > 0), "cases"

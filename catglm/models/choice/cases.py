@@ -12,6 +12,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.data.columns import Coded, Column, Table, as_coded, as_series
 from catglm.data.levels import SeenValues, merge_levels
+from catglm.data.sparse import SparseColumn
 from catglm.formula.gathering import any_missing
 from catglm.messages import listing
 
@@ -50,12 +51,14 @@ class Cases:
         alternative: str | None,
     ) -> Cases:
         """Group the rows. With no `alternative`, a row's place in its case names it."""
-        for name in (*case, alternative):
+        for name in filter(None, (*case, alternative)):
             if name in missing:
                 raise ValueError(
                     f"{name} is missing in {missing[name].sum():,} rows. Every row needs its case"
                     " and alternative."
                 )
+        sparse = {n: np.asarray(c) for n, c in table.columns.items() if isinstance(c, SparseColumn)}
+        table = table.assign(sparse) if sparse else table
         numbers = table.group_numbers(case)
         first = _first_rows(numbers)
         keys = [pd.Index(as_series(table.columns[name][first]), name=name) for name in case]
@@ -99,7 +102,7 @@ class Cases:
         return np.bincount(self.numbers[marked], minlength=len(self)) > 0
 
     def _departs(self, column: Column, rows: slice) -> Array:
-        values = column.codes if isinstance(column, Coded) else column
+        values = np.asarray(column.codes if isinstance(column, Coded) else column)
         own, cases = values[rows], self.numbers[rows]
         usual = values[self.first[cases]]
         differs = own != usual

@@ -55,9 +55,7 @@ class ChoiceFit(SingleFit):
             categories = ["Categories", f"each case's own, up to {len(specification.equations):,}"]
         elif all(column.varies for column in specification.utility_columns(specification.active)):
             categories[1] = categories[1].rpartition(" (reference")[0]
-        if (
-            specification.is_random_utility and specification.written_out
-        ) or specification.further_parameters():
+        if specification.is_random_utility and specification.attributes:
             equation = ["Utility", specification.utility_text()]
         elif not specification.constants:
             equation[1] = equation[1].replace("alpha_j + ", "").replace("alpha_j", "0")
@@ -79,17 +77,10 @@ class ChoiceFit(SingleFit):
         blocks = parameter_blocks(specification.parameters, table)
         return [estimate_section(blocks, alpha), Section("notes", notes)]
 
-    def logit_model(self, **changes: object) -> ChoiceModel:
-        """Return the conditional logit with the same utilities, or with some changes."""
-        from catglm.models.choice.model import ChoiceModel
-
-        logit = self.specification.as_kind(ChoiceSpecification, **changes)
-        return ChoiceModel.pending_on(logit, self.sample)
-
     @cached_property
     def _conditional(self) -> SingleFit:
         outcome = "marks" if self.specification.outcome == "ranks" else self.specification.outcome
-        return self.logit_model(outcome=outcome).solve(FitOptions())
+        return self.model.plain(outcome=outcome).solve(FitOptions())
 
     def conditional(self) -> SingleFit:
         plain = type(self.specification) is ChoiceSpecification
@@ -100,9 +91,13 @@ class ChoiceFit(SingleFit):
         """The log-likelihood with any constants and offset only, and no nests or random terms."""
         specification = self.specification
         rows = self.sample.in_memory("The null model")
-        if specification.constants and specification.outcome != "ranks":
-            if not specification.offset and np.all(rows.table.columns[AVAILABLE]):
-                return marginal_loglike(self.sample.totals.counts)
+        shares_alone = specification.constants and specification.outcome != "ranks"
+        if (
+            shares_alone
+            and not specification.offset
+            and np.asarray(rows.table.columns[AVAILABLE]).all()
+        ):
+            return marginal_loglike(self.sample.totals.counts)
         cdf = self.likelihood.cdf_at(self.estimate.params)
-        null = self.logit_model(regressors=(), cdf=cdf)
+        null = self.model.plain(regressors=(), cdf=cdf)
         return null.solve(FitOptions()).estimate.loglike

@@ -56,7 +56,7 @@ class Choices(NamedTuple):
         used = ~cases.incomplete[cases.numbers] & ~unranked
         if not used.any():
             raise ValueError("No rows are left: the data are empty, or every case is incomplete.")
-        marks = Table({name: table.columns[name] for name in program.variables}, len(table))
+        marks = Table({name: cases.table.columns[name] for name in program.variables}, len(table))
         column = program.evaluate(marks if used.all() else marks.take(np.flatnonzero(used)))
         arguments = (column, program.expression.code, cases, used)
         kind = kind or ("counts" if outcomes.holds_counts(*arguments) else "marks")

@@ -145,8 +145,8 @@ class WideLayout(Layout):
         rows = np.where(available, rows, cases.first)
         columns: dict[str, Column] = {AVAILABLE: available.T}
         for name in names:
-            values = cases.table.columns[name][rows]
-            columns |= {key: values[slot] for slot, key in enumerate(self.columns(name))}
+            column = cases.table.columns[name]
+            columns |= {key: column[own] for key, own in zip(self.columns(name), rows)}
         return columns
 
     def menu(self, table: Table, names: Iterable[str], slots: Array) -> Menu:

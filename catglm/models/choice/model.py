@@ -20,6 +20,7 @@ from catglm.core.optimize.verdict import Estimate
 from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.rows import Rows, RowSource
 from catglm.core.threads import thread_pool
+from catglm.data.columns import as_coded
 from catglm.data.sample import Observations, Sample
 from catglm.formula.scope import Scope
 from catglm.inference.options import FitOptions
@@ -109,16 +110,19 @@ class ChoiceModel(SingleModel):
             kept = without_unidentified(specification, linear.specification, linear.objective())
             model = model if kept is specification else self.of(kept, self.sample)
         if specification.likelihood.predictor.has("scale"):
-            model = model._without([r for r in model._unidentified() if r.effect == "scale"])
+            lost = aliasing.unidentified(model.specification, model.objective())
+            model = model._without([r for r in lost if r.effect == "scale"])
         return model
-
-    def _unidentified(self) -> list[Any]:
-        return aliasing.unidentified(self.specification, self.objective())
 
     @classmethod
     def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> Any:
         """Build this kind of model on a conditional logit whose aliased columns are dropped."""
         return logit
+
+    def plain(self, **changes: object) -> ChoiceModel:
+        """Return the conditional logit on the same cases, with any changes to its specification."""
+        logit = self.specification.as_kind(ChoiceSpecification, **changes)
+        return ChoiceModel.pending_on(logit, self.sample)
 
     # The likelihood.
 
@@ -218,7 +222,7 @@ class ChoiceModel(SingleModel):
         model = super().restore(state, kinds)
         if "sets" in state:
             sample, rows = model.sample.in_memory("Loading"), read_table(state["sets"]["rows"])
-            codes = sample.table.columns[CHOICE_SETS].codes
+            codes = as_coded(sample.table.columns[CHOICE_SETS]).codes
             sets = ChoiceSets(codes, (), rows=rows, bounds=state["sets"]["bounds"])
             model.sample = sample.assign({CHOICE_SETS: sets})
         return model

@@ -13,6 +13,7 @@ from catglm.messages import listing
 from catglm.models.choice.cases import Cases
 
 UNRANKED = np.iinfo(np.int32).max
+_MOSTLY = 0.8
 _MARKS = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
@@ -94,7 +95,7 @@ def read_counts(column: Column, name: str, cases: Cases, used: Array) -> Outcome
 
 def holds_counts(column: Column, name: str, cases: Cases, used: Array) -> bool:
     """Tell whether a response can only be counts: not marks, labels or ranks."""
-    if isinstance(column, Coded) or column.dtype.kind not in "if" or column.ndim > 1:
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "if" or column.ndim > 1:
         return False
     if not column.max(initial=0) > 1 or column.min() < 0 or (column % 1).any():
         return False
@@ -105,7 +106,7 @@ def holds_counts(column: Column, name: str, cases: Cases, used: Array) -> bool:
     complete = ~cases.incomplete
     # Ranks and codes such as 1 and 2 single out one row of a case, and use few values.
     singles = max((cases.sum(values == v)[complete] == 1).mean() for v in coded.levels[:3] if v)
-    if singles > 0.8 and column.max() <= max(len(cases.places.levels), 2):
+    if singles > _MOSTLY and column.max() <= max(len(cases.places.levels), 2):
         raise ValueError(
             f"{name} holds {listing(coded.levels, 5)}, which could be ranks, counts or codes. Pass"
             " ranked=True or counts=True, or mark the chosen row by 1 and the others by 0."

@@ -14,7 +14,7 @@ from catglm.formula.parser import Term, parse_response
 from catglm.formula.scope import Scope
 from catglm.messages import as_list, check_choice
 from catglm.models.choice.gathering import Choices
-from catglm.models.choice.layout import STAGE, WideLayout, lay_out
+from catglm.models.choice.layout import STAGE, Layout, WideLayout, lay_out
 from catglm.models.choice.specification import ChoiceSpecification
 from catglm.models.reading import Reader
 from catglm.models.single.reading import specify
@@ -102,10 +102,10 @@ def read_utilities(
         or not set(reader.offsets) <= set(varying)
     )
     stages = (STAGE,) * (choices.kind == "ranks")
-    layout = WideLayout(case, alternative, cases.offered.levels, varying + stages)
+    layout: Layout = WideLayout(case, alternative, cases.offered.levels, varying + stages)
     layout = lay_out(layout, cases, may_pack and not has_places)
     part = choices.cleaned(layout, gatherer, [*names, *layout.labels, *by_case])
-    sample = choices.sample(layout, gatherer, part, keep_all=not plan.intercept)
+    sample: Sample = choices.sample(layout, gatherer, part, keep_all=not plan.intercept)
     kept = choices.rows_in(part)
     offered = cases.table if kept.all() else cases.table.take(np.flatnonzero(kept))
     encoder, sample = learn_encoder(reader.programs, sample, lambda _: offered)

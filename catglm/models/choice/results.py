@@ -20,15 +20,20 @@ from catglm.results.results import tool
 
 def _offers(fit: Fit, new: Any, offset: Any, options: dict[str, Any], long: bool) -> Offers | None:
     """Predict row by row if that is asked for, or if the categories are only places in a case."""
-    specification = fit.specification.under(**model_options(options))
+    unseen = options.get("unseen", "error")
+    own = {name: value for name, value in model_options(options).items() if name != "unseen"}
+    specification = fit.specification.under(**own)
     assert isinstance(specification, ChoiceSpecification)
     if not long and not specification.may_pack:
         return None
-    own = specification if new is None else specification.for_data(specification.open(new, offset))
-    if not (long or own.layout.labels):
+    reader = (
+        specification if new is None else specification.for_data(specification.open(new, offset))
+    )
+    if not (long or reader.layout.labels):
         return None
-    own, rows = read_rows(specification, fit.sample, new, offset)
-    return Offers(own, fit.estimate.params, rows)
+    return Offers(
+        reader, fit.estimate.params, read_rows(reader, fit.sample, new, offset, unseen)[1]
+    )
 
 
 class ChoiceResults(SingleResults):

@@ -126,7 +126,7 @@ def test_alternatives_come_and_go(rows):
 
 
 def test_a_survey_s_shares_allow_for_the_sampled_cases(rows):
-    """With constants the base shares are the observed ones, so their errors are a weighted mean's."""
+    """With constants the base shares are the observed ones, and so are their errors."""
     result = fit("y ~ cost + x", rows, sampling_weights="w")
     chosen = rows[rows.y == 1]
     marks, weights = pd.get_dummies(chosen.alt, dtype=float), chosen.w / chosen.w.sum()

@@ -68,7 +68,7 @@ def _to_own(attribute: Attribute, params: Array, table: Table) -> Expansion:
     slots = np.arange(len(menu.available))
     own = (
         _response(attribute, params, menu, (slots == slot)[:, None] & menu.available).take([slot])
-        for slot in slots
+        for slot in range(len(slots))
     )
     return reduce(add, own)
 

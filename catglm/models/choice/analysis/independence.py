@@ -128,8 +128,8 @@ def hausman_mcfadden(fit: Fit, drop: Any = None, *, method: str | None = None) -
     require_maximum(fit, "The Hausman-McFadden test")
     if specification.further_parameters() or specification.outcome == "ranks" or is_penalized(fit):
         raise ValueError(
-            "The Hausman-McFadden test is for a plain conditional logit of first choices. Test nests"
-            " or random coefficients against it with lr_test()."
+            "The Hausman-McFadden test is for a plain conditional logit of first choices. Test"
+            " nests or random coefficients against it with lr_test()."
         )
     if robust and method == "classic":
         raise ValueError("The classic test assumes independent cases. Use method='robust'.")

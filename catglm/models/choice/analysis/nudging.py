@@ -17,6 +17,7 @@ from catglm.models.choice.specification import ChoiceSpecification
 from catglm.models.single.specification import SingleSpecification
 
 _TYPICAL_VALUES = 10_000
+_OFFSET_STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,9 @@ class Attribute:
         columns = [specification.menu(table.take(b), [name]).table.columns[name] for b in batches]
         smooth = not isinstance(columns[0], Coded) and columns[0].dtype.kind in "if"
         if smooth:
-            attribute = cls(specification, name, np.concatenate(columns).astype(float))
+            attribute = cls(
+                specification, name, np.concatenate([np.asarray(c, float) for c in columns])
+            )
             rows = specification.menu(table.take(batches[0])).table
             smooth = name == specification.offset or (
                 describe_variable(
@@ -63,7 +66,7 @@ class Attribute:
     def steps(self, menu: Menu) -> tuple[Array, Array]:
         """Return values just below and just above the menu's, each (S, n)."""
         if self.name not in self._by_row.variables:
-            return menu.values(self.name) - 1e-4, menu.values(self.name) + 1e-4
+            return menu.values(self.name) - _OFFSET_STEP, menu.values(self.name) + _OFFSET_STEP
         below, above = slope_steps(self._by_row, menu.table, self.name, self.reference)
         return below.reshape(menu.available.shape), above.reshape(menu.available.shape)
 

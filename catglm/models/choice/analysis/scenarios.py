@@ -129,8 +129,8 @@ def _money_slopes(cost: Attribute, menu: Menu) -> Array:
     first = slopes[:, menu.available.argmax(axis=0), np.arange(slopes.shape[2])]
     if not _alike(np.where(menu.available, slopes, first[:, None]), first[:, None]):
         raise ValueError(
-            f"A unit of {cost.name} must be worth the same in every alternative of a case, or no one"
-            " rate turns utility into money. Enter it in a linear term, with no interaction by"
+            f"A unit of {cost.name} must be worth the same in every alternative of a case, or no"
+            " one rate turns utility into money. Enter it in a linear term, with no interaction by"
             " alternative."
         )
     return first

@@ -24,7 +24,7 @@ STEPS_BETWEEN_ADAPTING, MOST_ADAPTING = 3, 15
 AT_REST = 0.25
 # Simulation errors, in standard errors: the aim, and what will do once draws are dear.
 AIM, ACCEPTABLE, DEAR_DRAWS = 0.03, 0.1, 4096
-# An error of the log-likelihood counts as one of this many standard errors, for a thousand people.
+# Standard errors that a unit of error in the log-likelihood counts as, for up to 1,000 people.
 LOGLIKE_WEIGHT = 0.25
 # An error this large means that the climb has left the adapted draws behind.
 STALE = 0.3

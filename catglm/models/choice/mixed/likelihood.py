@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.information import DenseInformation
 from catglm.core.integration.groups import Groups, posterior
 from catglm.core.likelihood import Evaluation
 from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.solver import Settings
 from catglm.core.rows import Rows, add
 from catglm.core.threads import map_blocks
+from catglm.models.choice.evaluation import evaluation
 from catglm.models.choice.mixed.draws import Draws, Nodes
 from catglm.models.choice.mixed.tastes import Tastes
 
@@ -260,19 +260,12 @@ class SimulatedLikelihood(Objective):
                 matrix = simulation.information()
             elif information == "expected":
                 matrix = simulation.outer_products()
-            return people.weights @ simulation.loglikes, people.weights @ simulation.scores, matrix
+            value = float(people.weights @ simulation.loglikes)
+            return value, people.weights @ simulation.scores, matrix
 
         value, score, matrix = reduce(add, self.map(sums, params))
         self.tick()
-        feasible = np.isfinite(value + score.sum()) and (
-            matrix is None or np.isfinite(matrix).all()
-        )
-        return Evaluation(
-            params,
-            float(value) if feasible else -np.inf,
-            score,
-            None if matrix is None else DenseInformation((matrix + matrix.T) / 2),
-        )
+        return evaluation(params, value, score, matrix)
 
     def starts(self, settings: Settings) -> list[Array]:
         return [self.start]

@@ -69,19 +69,21 @@ class MixedLogitResults(ChoiceResults):
         names = [prefix + name for prefix in ("", "sd.") for name in specification.distributions]
         return pd.DataFrame(moments[order].reshape(len(order), -1), index[first[order]], names)
 
-    def anova(self, method: str | None = None) -> pd.DataFrame:
+    def anova(self, method: str | None = None, *, nonlinear: bool = False) -> pd.DataFrame:
         """Test each term, after all others except the interactions that contain it (type II).
 
         Parameters
         ----------
         method : {"lr", "wald", "score"}, optional
             As for other models. Only "lr" drops a random term's spread with it.
+        nonlinear : bool
+            As for other models.
 
         Returns
         -------
         DataFrame
         """
-        table, specification = super().anova(method), self._fit.specification
+        table, specification = super().anova(method, nonlinear=nonlinear), self._fit.specification
         notes = table.get("note", pd.Series("", table.index)).copy()
         for column in specification.listed:
             label, shape = (
@@ -138,7 +140,7 @@ def _distributions(random: Any, logit: ChoiceSpecification) -> dict[str, str]:
         named.setdefault(term, []).append(name)
         named.setdefault(name, [name])
     unspaced = {"".join(key.split()): names for key, names in named.items()}
-    found = {}
+    found: dict[str, str] = {}
     for key, distribution in random.items():
         check_choice("distribution", distribution, DISTRIBUTIONS)
         if (names := unspaced.get("".join(str(key).split()))) is None:
@@ -207,6 +209,7 @@ class MixedLogitModel(ExtendedModel):
 
     @classmethod
     def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> ChoiceModel:
+        assert isinstance(specification, MixedLogitSpecification)
         model = super().extending(specification, logit)
         model.specification.check_size(model.sample)
         own = model.specification
@@ -227,7 +230,7 @@ class MixedLogitModel(ExtendedModel):
             x /= spreads
         return replace(self.specification.tastes, spreads=spreads), batches
 
-    def objective(self) -> SimulatedLikelihood:
+    def objective(self) -> SimulatedLikelihood:  # type: ignore[override]
         tastes, batches = self._scaled
         people, start = [batch.people for batch in batches], np.zeros(len(self.specification.names))
         return SimulatedLikelihood(tastes, people, self.specification.fitted_draws, start)
@@ -236,14 +239,12 @@ class MixedLogitModel(ExtendedModel):
         logit, specification = self.logit.solve(FitOptions(tol=1e-3)).estimate, self.specification
         z = logit.params / np.sqrt(logit.covariance.variances())
         for position in np.flatnonzero(z * specification.signs < -_WRONG_SIGN):
-            name, other = (
-                specification.names[position],
-                "-lognormal" if z[position] < 0 else "lognormal",
-            )
+            name, negative = specification.names[position], z[position] < 0
+            side, other = ("negative", "-lognormal") if negative else ("positive", "lognormal")
             raise FitError(
-                f"The coefficient of {name} is clearly {'negative' if z[position] < 0 else 'positive'}"
-                f" (z = {z[position]:.1f} in the conditional logit), and a"
-                f" {specification.random[name]} one cannot be. Pass {other!r}."
+                f"The coefficient of {name} is clearly {side} (z = {z[position]:.1f} in the"
+                f" conditional logit), and a {specification.random[name]} one cannot be. Pass"
+                f" {other!r}."
             )
         return fitting.first_guess(self._scaled[0], logit.params)
 
@@ -290,7 +291,7 @@ class MixedLogitModel(ExtendedModel):
             objective = objective.without_proposals()
         point = objective.evaluate(tastes.to_working(params), information)
         if point.value == -np.inf:
-            return point.value, point.score, point.information and point.information.dense()
+            return point.value, point.score, np.full((len(params),) * 2, np.nan)
         score, matrix = tastes.working_jacobian(params).T @ point.score, None
         if point.information is not None:
             bending = point.score * (information == "observed")

@@ -99,7 +99,7 @@ class MixedLogitSpecification(ChoiceSpecification):
     def parameters(self) -> list[Parameter]:
         # No value of a lognormal's center leaves its term out, so tests of terms must not use it.
         logged = {name for name, shape in self.distributions.items() if shape != "normal"}
-        parameters = ChoiceSpecification.parameters.func(self)
+        parameters = ChoiceSpecification.parameters.func(self)  # type: ignore[attr-defined]
         return [p._replace(term=()) if p.name in logged else p for p in parameters]
 
     def further_parameters(self) -> list[Parameter]:
@@ -173,7 +173,7 @@ class MixedLogitSpecification(ChoiceSpecification):
         )
 
     def for_point(self, params: Array) -> Self:
-        """Return the specification whose draws suit some parameters: plain ones, far from the fit."""
+        """Return the specification whose draws suit a point: plain ones, far from the fit."""
         fitted = np.array(self.adapted_at)
         sd = params[self.tastes.n_columns :][: len(fitted)]
         near = (np.abs(sd - fitted)[fitted > 0] < _NEAR * fitted[fitted > 0]).any()
@@ -273,7 +273,7 @@ class MixedLogitSpecification(ChoiceSpecification):
         moved = np.flatnonzero(slopes.any(axis=1))
         if not np.isin(moved, self.tastes.random).any():
             return super().expand_surplus(params, menu, slopes, offset)
-        cost = self.lognormal_cost(moved, offset.any())
+        cost = self.lognormal_cost(moved, bool(offset.any()))
 
         # E[f(u) / exp(b + s u)] is exp(s^2 / 2 - b) E[f(u - s)], whose integrand has no long tail.
         def tilted(at: Array) -> Array:

@@ -17,12 +17,13 @@ from catglm.core import Array
 from catglm.core.coordinates import Coordinates
 from catglm.core.distributions.row_information import RowInformation
 from catglm.core.expansion import Expansion
-from catglm.core.information import Covariance, DenseInformation
+from catglm.core.information import Covariance
 from catglm.core.likelihood import Evaluation, Likelihood
 from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.solver import Settings, maximize
 from catglm.core.rows import Rows
+from catglm.models.choice.evaluation import evaluation
 
 # Far enough below every utility to have no share, and finite, so that 0 times it is 0.
 _ABSENT = -1e300
@@ -249,15 +250,7 @@ class NestedLikelihood(Objective):
         value, score, matrix = self.logit.source.total(
             partial(self._block, params, information), width
         )
-        feasible = np.isfinite(value + score.sum()) and (
-            matrix is None or np.isfinite(matrix).all()
-        )
-        return Evaluation(
-            params,
-            float(value) if feasible else -np.inf,
-            score,
-            None if matrix is None else DenseInformation(matrix),
-        )
+        return evaluation(params, value, score, matrix)
 
     @cached_property
     def _logit_start(self) -> Array:
@@ -275,11 +268,11 @@ class NestedLikelihood(Objective):
 
     def pilot(self, size: int) -> NestedLikelihood | None:
         logit = self.logit.pilot(size)
-        return logit and replace(self, logit=logit)
+        return None if logit is None else replace(self, logit=logit)
 
     def sketch(self) -> NestedLikelihood | None:
         logit = self.logit.sketch()
-        return logit and replace(self, logit=logit)
+        return None if logit is None else replace(self, logit=logit)
 
     def separation(self, params: Array) -> Array | None:
         slopes, coefficients = np.split(params, [self.logit.likelihood.predictor.size])

@@ -36,6 +36,7 @@ from catglm.models.choice.specification import ChoiceSpecification
 from catglm.results.request import DataOptions, Request
 
 _SAMPLE_ROWS = 1000
+_ROUNDING = 1e-12
 
 
 class NestedFit(ChoiceFit):
@@ -125,6 +126,7 @@ class NestedModel(ExtendedModel):
 
     @classmethod
     def extending(cls, specification: ChoiceSpecification, logit: ChoiceModel) -> NestedModel:
+        assert isinstance(specification, NestedSpecification)
         model = super().extending(specification, logit)
         if not (lost := model._unidentified_nests()):
             return model
@@ -142,7 +144,6 @@ class NestedModel(ExtendedModel):
             assert typical is not None
             spread = np.abs(typical.dense().diagonal()) / logit.counts.sum()
             params[:size] /= np.sqrt(size * np.where(spread > 0, spread, 1.0))
-            params[:size] *= np.where(spread > 0, 1.0, 0.1)
         for rows in (sample, logit.source):
             point = replace(objective, logit=replace(logit, source=rows)).evaluate(
                 params, "expected"
@@ -152,14 +153,14 @@ class NestedModel(ExtendedModel):
                 return ()
             matrix = point.information.dense()
             # A nest that no case can tell about has an information of 0, but for rounding.
-            empty = size + np.flatnonzero(matrix.diagonal()[size:] < 1e-12 * logit.counts.sum())
+            empty = size + np.flatnonzero(matrix.diagonal()[size:] < _ROUNDING * logit.counts.sum())
             matrix[empty] = matrix[:, empty] = 0.0
             flat, sizes = flat_directions(matrix)
             if not (found := last_dependent(flat.T * sizes, size)):
                 break
         return tuple(names[position] for position in sorted(found))
 
-    def objective(self) -> NestedLikelihood:
+    def objective(self) -> NestedLikelihood:  # type: ignore[override]
         return NestedLikelihood(self.logit.objective(), self.specification.partition)
 
     def maximize(self, options: FitOptions, start: Array | None, restart: Restart) -> ChoiceFit:
@@ -172,4 +173,5 @@ class NestedModel(ExtendedModel):
         objective = self.objective()
         public = replace(objective.logit, likelihood=self.specification.likelihood)
         point = replace(objective, logit=public).evaluate(params, information)
-        return point.value, point.score, point.information and point.information.dense()
+        matrix = None if point.information is None else point.information.dense()
+        return point.value, point.score, matrix
