@@ -55,7 +55,8 @@ class ChoiceFit(SingleFit):
             categories = ["Categories", f"each case's own, up to {len(specification.equations):,}"]
         elif all(column.varies for column in specification.utility_columns(specification.active)):
             categories[1] = categories[1].rpartition(" (reference")[0]
-        if specification.is_random_utility and specification.attributes:
+        has_utilities = specification.attributes or specification.further_parameters()
+        if specification.is_random_utility and has_utilities:
             equation = ["Utility", specification.utility_text()]
         elif not specification.constants:
             equation[1] = equation[1].replace("alpha_j + ", "").replace("alpha_j", "0")

@@ -110,8 +110,7 @@ class ChoiceModel(SingleModel):
             kept = without_unidentified(specification, linear.specification, linear.objective())
             model = model if kept is specification else self.of(kept, self.sample)
         if specification.likelihood.predictor.has("scale"):
-            lost = aliasing.unidentified(model.specification, model.objective())
-            model = model._without([r for r in lost if r.effect == "scale"])
+            model = model._without(aliasing.unidentified(model.specification, model.objective()))
         return model
 
     @classmethod

@@ -41,6 +41,12 @@ class ChoiceSpecification(EncodedUtilities):
 
     title: ClassVar[str] = "conditional logit"
 
+    def __str__(self) -> str:
+        arguments = self.arguments()
+        shown = ("ranked", "nests", "shared_nest", "random", "correlated", "panel")
+        extras = "".join(f", {name}={arguments[name]!r}" for name in shown if name in arguments)
+        return f"{super().__str__()[:-1]}{extras})"
+
     def as_kind(self, kind: type[S], **more: Any) -> S:
         """Return the same utilities in another kind of choice model."""
         return kind(**{f.name: getattr(self, f.name) for f in fields(ChoiceSpecification)} | more)

@@ -14,7 +14,6 @@ from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic, StudentFamily
 from catglm.core.likelihood import Likelihood
 from catglm.core.predictor.eta import Predictor
-from catglm.core.predictor.parts import Part
 from catglm.data.columns import match_labels
 from catglm.data.sample import Observations, Sample
 from catglm.formula.encoder import Regressor
@@ -149,12 +148,6 @@ class UtilityTerms(SingleSpecification):
             *[Parameter("cdf.log_df", "shape")] * isinstance(self.cdf, StudentFamily),
             *self.further_parameters(),
         ]
-
-    def regressors_of(self, part: Part) -> list[Regressor]:
-        if not (self.written_out and part.effect == "attribute"):
-            return super().regressors_of(part)
-        constant = Regressor("Intercept", (), "intercept", ())
-        return [column.regressor or constant for column in self.listed]
 
     def further_parameters(self) -> list[Parameter]:
         """List the parameters that follow those of the predictor."""

@@ -34,7 +34,7 @@ NO_SPREAD = 0.05
 
 
 class Settled(NamedTuple):
-    """A fit, the likelihood that it maximizes, and its largest simulation error in standard errors."""
+    """A fit, its likelihood, and its largest simulation error in standard errors."""
 
     estimate: Estimate
     objective: SimulatedLikelihood

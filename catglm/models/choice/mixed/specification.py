@@ -348,7 +348,7 @@ class MixedLogitSpecification(ChoiceSpecification):
         random += f"; one for each {self.panel.strip('()')}" if self.panel else ""
         draws = f"{self.fitted_draws.count:,} Sobol points for each person, seed {self.seed}"
         if np.isfinite(self.error):
-            draws += f"; simulation error about {self.error:.2g} standard errors or less"
+            draws += f"; simulation error about {self.error:.2g} standard errors"
         return [["Random", random], ["Draws", draws]]
 
     def remarks(self) -> list[str]:
