@@ -17,6 +17,7 @@ from catglm.data.columns import Column, Table, as_coded
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Provenance
 from catglm.formula.encoder import Encoder, Regressor
+from catglm.formula.factors import Factor
 from catglm.formula.gathering import Gatherer, numbers
 from catglm.formula.new_data import OFFSET, NewRows, claim_all, complete_rows, new_scope
 from catglm.formula.scope import Scope
@@ -203,6 +204,16 @@ class Specification(ABC):
     def names(self) -> list[str]:
         """The parameters' names."""
         return [parameter.name for parameter in self.parameters]
+
+    @cached_property
+    def factors_reading(self) -> dict[str, list[Factor]]:
+        """The factors of the model's terms, by each variable that they read."""
+        found: dict[str, list[Factor]] = {}
+        for code in dict.fromkeys(code for term in self.terms for code in term.factors):
+            factor = self.encoder.factors.get(code)
+            for name in factor.variables if factor else ():
+                found.setdefault(name, []).append(self.encoder.factors[code])
+        return found
 
     def open(self, data: Any, offset: Any = None) -> Scope:
         if offset is not None and OFFSET not in self.gatherer.offsets:

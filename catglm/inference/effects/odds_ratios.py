@@ -24,6 +24,7 @@ from catglm.inference.effects.scenarios import (
     fitted_population,
     named_subgroups,
     value_labels,
+    without_repeats,
 )
 from catglm.inference.effects.standardization import group_averages, group_values
 from catglm.inference.effects.table import heading
@@ -135,10 +136,11 @@ def _log_ratios(own: Meanings, scenarios: Scenarios, pairs: Pairs, n_equations: 
     outcome = replace(outcome, transform=lambda eta: eta.take(slice(n_equations)))
     # Terms without the variable cancel, so rows differ only in its modifiers.
     modifiers = _modifiers([own], specification.variables[name])
-    read = [column for column, known in specification.variables.items() if known in modifiers]
+    read = {column for column, known in specification.variables.items() if known in modifiers}
+    ignored = scenarios.fitted.table.columns.keys() - read
     groups = [replace(group, draw=None) for group in scenarios.groups]
     if specification.estimable(scenarios.fitted.table) is None:
-        groups = [group.merged(read) for group in groups]
+        groups = [without_repeats(specification, group, ignored) for group in groups]
     averages = group_averages(
         Averager(own.part, specification, outcome),
         replace(scenarios, groups=groups),

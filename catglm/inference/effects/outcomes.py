@@ -20,6 +20,9 @@ from catglm.inference.effects.curves import Curves
 from catglm.inference.specification import OUTCOME_OPTIONS, Specification, View
 from catglm.messages import as_list, check_choice, listing
 
+# A cumulative probability this near a share, relatively, equals it but for the solver's tolerance.
+_TIE = 1e-9
+
 Heights = Callable[[Array], Array]
 
 
@@ -71,9 +74,13 @@ class Quantiles(Outcome):
     scores: Array
     interpolate: bool
 
+    @property
+    def _targets(self) -> Array:
+        return self.shares * (1 - _TIE)
+
     def invert(self, cumulative: Array, shape: Array | None = None) -> Array:
         """Return where curves (J, n) reach each share. `shape` is the curve that a band is for."""
-        reached = np.array([(cumulative >= share).argmax(axis=0) for share in self.shares])
+        reached = np.array([(cumulative >= share).argmax(axis=0) for share in self._targets])
         curve, own = (
             partial(np.take_along_axis, c, axis=0)
             for c in (cumulative, cumulative if shape is None else shape)
@@ -98,7 +105,7 @@ class Quantiles(Outcome):
     def values(self, params: Array, table: Table) -> Array:
         if self.curves is None:
             return self.invert(super().values(params, table))
-        reached, heights = self.curves.reaching(self.shares, params, table)
+        reached, heights = self.curves.reaching(self._targets, params, table)
         return self._placed(reached, heights, heights)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -257,7 +257,7 @@ def _settings(
     specification: Specification, at: Mapping[str, Any], within: Mapping[str, Column]
 ) -> dict[str, list[Any]]:
     for name, value in at.items():
-        check_choice("variable", name, specification.variables)
+        check_choice("variable", name, [*specification.variables, *specification.aliased_variables])
         if np.ndim(value) and (not len(value) or name in within):
             problem = "is in within too" if len(value) else "has no values"
             raise ValueError(f"{name} in at {problem}. Give it values in one place.")
@@ -265,13 +265,14 @@ def _settings(
 
 
 def without_repeats(
-    specification: Specification, population: Population, ignoring: Any
+    specification: Specification, population: Population, ignoring: Container[str]
 ) -> Population:
     """Merge the rows that agree on all that the model reads, but for some variables."""
-    needed = dict.fromkeys([*specification.variables, *specification.other_columns])
-    needed |= dict.fromkeys(
-        n for n in specification.optional_columns if n in population.table.columns
-    )
+    if any(factor.program.refusal for factor in specification.encoder.factors.values()):
+        return population  # Such a term can differ between rows whose variables agree.
+    extra = [*specification.optional_columns, *specification.aliased_variables]
+    held = (name for name in extra if name in population.table.columns)
+    needed = dict.fromkeys([*specification.variables, *specification.other_columns, *held])
     return population.merged(name for name in needed if name not in ignoring)
 
 
@@ -281,11 +282,18 @@ def _centered(
     """Put each number at its mean or median in each group."""
     names = specification.variables
     smooth = {name for name in names if describe_variable(specification, fitted, name).smooth}
+    # An aliased number follows the others, so that the point keeps their relation.
+    factors = specification.encoder.factors.values()
+    labelled = {name for factor in factors if not factor.width for name in factor.variables}
+    held = groups[0].table.columns.keys() - labelled - names.keys()
+    smooth |= held.intersection(specification.aliased_variables)
     centered = []
     for group in groups:
         merged = without_repeats(specification, group, smooth)
-        for name in smooth:
-            center = np.dot(*group.own_values(name)) if at == "mean" else group.quantiles(name, 0.5)
-            merged = merged.setting(name, float(center))
-        centered.append(merged)
+        centers = {
+            name: np.dot(*group.own_values(name)) if at == "mean" else group.quantiles(name, 0.5)
+            for name in smooth
+        }
+        columns = {name: np.full(len(merged.table), float(one)) for name, one in centers.items()}
+        centered.append(replace(merged, table=merged.table.assign(columns)))
     return centered

@@ -50,21 +50,17 @@ def chosen_columns(specification: Specification, variables: Any) -> list[str]:
 
 def factors_of(specification: Specification, name: str) -> list[Factor]:
     """List the factors of the model's terms that read a variable."""
-    used = {code for term in specification.terms for code in term.factors}
-    return [
-        factor
-        for code, factor in specification.encoder.factors.items()
-        if code in used and specification.variables[name] in factor.variables
-    ]
+    return specification.factors_reading.get(specification.variables[name], [])
 
 
 def _computed(specification: Specification, name: str, table: Table) -> list[Factor]:
     """List the numeric factors that are computed from a variable, on a table like this."""
-    known = {*table.columns, specification.variables[name]}
+    known = specification.variables[name]
     return [
         factor
         for factor in factors_of(specification, name)
-        if factor.width and factor.program.source is not None and known.issuperset(factor.variables)
+        if factor.width and factor.program.source is not None
+        if all(read == known or read in table.columns for read in factor.variables)
     ]
 
 
@@ -120,8 +116,8 @@ def _lacks_slope(factor: Factor, table: Table, name: str, column: Array) -> bool
 
 def describe_variable(specification: Specification, population: Population, name: str) -> Variable:
     """Decide from the variable's type, and from how the formula uses it, how to vary it."""
-    specification = getattr(specification, "specification", specification)
-    check_choice("variable", name, specification.variables)
+    if not (isinstance(name, str) and name in specification.variables):
+        check_choice("variable", name, specification.variables)
     table = population.table
     column = table.columns[name]
     if not isinstance(column, Coded) and column.ndim > 1:

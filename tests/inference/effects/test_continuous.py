@@ -80,7 +80,13 @@ def test_a_quantile_is_the_first_value_that_reaches_its_share(small, q, x):
     row = {"x": x, "g": "a"}
     value = small.predict(row, "quantile", q=q).item()
     before, at = small.predict(row, "exceedance", threshold=[value - 1e-8, value]).iloc[0]
-    assert 1 - before < q <= 1 - at + 1e-12
+    assert 1 - before < q <= 1 - at + 1e-9
+
+
+def test_without_covariates_quantiles_are_the_samples():
+    rows, shares = measured(40), [0.1, 0.25, 0.33, 0.5, 0.75]
+    found = catglm("y ~ 1", rows, ratio="cumulative").predict(rows[:1], "quantile", q=shares)
+    np.testing.assert_allclose(found.iloc[0], np.quantile(rows.y, shares, method="inverted_cdf"))
 
 
 def test_a_far_tail_keeps_its_digits(small):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from catglm import CrossingWarning, EstimabilityWarning, catglm
+from catglm import CrossingWarning, EstimabilityWarning, catglm, choice_glm
 from catglm.inference.effects.multiplicity import Family
 
 
@@ -108,6 +108,28 @@ def test_a_collinear_variable_has_no_slope(data):
     with pytest.warns(EstimabilityWarning):
         slopes = fit.get_margeff(variables=["x", "z"], which="mean").margeff["mean"]
     assert slopes.isna().tolist() == [True, False]
+    expected = catglm("y ~ x + z", data).get_margeff("mean", "z").margeff
+    np.testing.assert_allclose(fit.get_margeff("mean", "z").margeff, expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rows_that_differ_in_a_term_across_rows_are_not_merged(data):
+    data["running"] = data.w.cumsum() / 100
+    found, expected = (
+        catglm(f"y ~ g + {term}", data).standardized("g").means.estimate
+        for term in ("I(w.cumsum() / 100)", "running")
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_variable_that_is_constant_in_one_alternative_has_a_slope(travel):
+    fit = choice_glm("choice ~ gc + ttme", travel, case="individual", alternative="mode")
+    curved = choice_glm("choice ~ gc + I(ttme + 0)", travel, case="individual", alternative="mode")
+    found, expected = (one.get_margeff(variables="ttme").summary_frame() for one in (fit, curved))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-9)
+    by_size = fit.get_margeff(variables="gc[air]", within="psize").margeff
+    alone = fit.get_margeff(travel[travel.psize == 1], "gc[air]").margeff
+    np.testing.assert_allclose(by_size.loc[1], alone)
 
 
 def test_an_average_over_crossing_curves_is_nan():
