@@ -26,17 +26,17 @@ class Coded:
     """Labels as positions in `levels`, -1 if missing. `declared` levels come from a Categorical."""
 
     codes: Array
-    levels: tuple[Any, ...]
+    levels: tuple[Label, ...]
     declared: bool = False
     ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, index: Any) -> Coded:
+    def __getitem__(self, index: slice | Array) -> Coded:
         return replace(self, codes=self.codes[index])
 
-    def present(self) -> list[Any]:
+    def present(self) -> list[Label]:
         """List the levels that occur."""
         counts = np.bincount(self.codes, minlength=len(self.levels))
         return [level for level, count in zip(self.levels, counts.tolist()) if count]
@@ -46,7 +46,7 @@ class Coded:
         used, codes = np.unique(self.codes, return_inverse=True)
         return replace(self, codes=codes, levels=tuple(self.levels[i] for i in used))
 
-    def recode(self, targets: Sequence[Any]) -> tuple[Array, list[Any]]:
+    def recode(self, targets: Sequence[Label]) -> tuple[Array, list[Label]]:
         """Return each row's position in `targets`, and the labels that occur but have none."""
         if targets is self.levels or tuple(targets) == self.levels:
             return self.codes.astype(np.intp, copy=False), []
@@ -59,7 +59,7 @@ class Coded:
 Column = Array | Coded | SparseColumn
 
 
-def match_labels(labels: Iterable[Any], targets: Sequence[Any]) -> Array:
+def match_labels(labels: Iterable[Label], targets: Sequence[Label]) -> Array:
     """Find each label among `targets`, by value or else by how it is written; -1 if absent."""
     by_value = {target: position for position, target in enumerate(targets)}
     labels = list(labels)
@@ -87,13 +87,13 @@ def _match_rounded(values: Array, targets: Sequence[Label]) -> Array:
     return np.where((miss <= allowed) & (miss < 1e-3 * room) & ~whole, positions[nearest], -1)
 
 
-def written(label: Any) -> str:
+def written(label: Label) -> str:
     """Write a label as it was typed: 0.1 in single precision is still 0.1."""
     single = isinstance(label, float) and abs(label) < 1e6 and float(np.float32(label)) == label
     return str(np.float32(label) if single else label)
 
 
-def sort_labels(labels: Collection[Any]) -> list[Any]:
+def sort_labels(labels: Collection[Any]) -> list[Label]:
     """Sort labels, numbers before text. Those with no order, such as enums, sort as text."""
     try:
         texts = [label for label in labels if isinstance(label, str)]

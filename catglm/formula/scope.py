@@ -6,7 +6,7 @@ import builtins
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,13 @@ from scipy import sparse
 from catglm.core import Array
 from catglm.data.cleaning import clean_all, columns_of, to_pandas
 from catglm.data.columns import Table, is_names, is_vector
+from catglm.data.sample import Sample
 from catglm.data.sparse import SparseColumn, own_matrix
 from catglm.formula.vocabulary import PATSY, is_data
 from catglm.messages import listing, suggestion
+
+if TYPE_CHECKING:
+    from catglm.formula.gathering import Gatherer
 
 PROVIDED: dict[str, Any] = {**vars(builtins), **PATSY, "np": np}
 # Stands in `Scope.vectors` for a column of its frame, which is read with the others in one go.
@@ -61,7 +65,7 @@ class Scope:
     """Collects the row vectors that a model uses, and checks that they line up."""
 
     def __init__(self, data: Any = None, names: Mapping[str, Any] | None = None) -> None:
-        self.names: Any = {} if names is None else names
+        self.names: Mapping[str, Any] = {} if names is None else names
         self.vectors: dict[str, Any] = {}
         self.constants: dict[str, Any] = {}
         self.index: pd.Index | None = None
@@ -189,7 +193,7 @@ class Scope:
         scope.data = self.data if isinstance(self.data, pd.DataFrame) else dict(self.data)
         return scope
 
-    def gather(self, gatherer: Any) -> Any:
+    def gather(self, gatherer: Gatherer) -> Sample:
         """Read the sample that a `Gatherer` describes."""
         return gatherer.whole(gatherer.clean(self))
 

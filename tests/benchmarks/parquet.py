@@ -1,4 +1,4 @@
-"""Fit to a Parquet data set that is larger than the workers' memory.
+"""Fit to a Parquet data set on two workers, with room for it and without.
 
 python tests/benchmarks/parquet.py [--write]
 """
@@ -18,7 +18,8 @@ from workloads import covariates
 
 from catglm import catglm
 
-FILES, ROWS, COLUMNS, WORKER_BYTES = 100, 200_000, 20, 1.2e9
+FILES, ROWS, COLUMNS = 100, 200_000, 20
+WORKER_BYTES = (4e9, 1.2e9)
 
 
 def write(folder):
@@ -38,37 +39,45 @@ def timed_fit(data):
     return fit.summary_frame(), time.perf_counter() - start
 
 
+def fit_on_workers(folder, worker_bytes):
+    with (
+        LocalCluster(
+            host="127.0.0.1",
+            dashboard_address=None,
+            silence_logs=logging.ERROR,
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit=worker_bytes,
+            local_directory=folder.parent,
+        ) as cluster,
+        Client(cluster),
+    ):
+        return timed_fit(dd.read_parquet(folder))
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name) / "data").mkdir()
         write(folder)
         size = sum(path.stat().st_size for path in folder.iterdir())
-        options = {
-            "n_workers": 2,
-            "threads_per_worker": 1,
-            "memory_limit": WORKER_BYTES,
-            "local_directory": name,
-        }
-        with (
-            LocalCluster(
-                host="127.0.0.1", dashboard_address=None, silence_logs=logging.ERROR, **options
-            ) as cluster,
-            Client(cluster),
-        ):
-            ours, seconds = timed_fit(dd.read_parquet(folder))
-        local, local_seconds = timed_fit(pd.read_parquet(folder))
-    gap = (abs(ours.estimate - local.estimate) / local.se).max()
+        fits = {memory: fit_on_workers(folder, memory) for memory in WORKER_BYTES}
+        start = time.perf_counter()
+        data = pd.read_parquet(folder)
+        reading = time.perf_counter() - start
+        local, fitting = timed_fit(data)
     lines = [
-        (
-            "| rows | on disk | memory of both workers | time | time in memory | largest"
-            " difference, in standard errors |"
-        ),
-        "|--:|--:|--:|--:|--:|--:|",
-        (
-            f"| {FILES * ROWS:,} | {size / 1e9:.1f} GB | {2 * WORKER_BYTES / 1e9:.1f} GB |"
-            f" {duration(seconds)} | {duration(local_seconds)} | {gap:.0e} |"
-        ),
+        f"| {FILES * ROWS:,} rows, {size / 1e9:.1f} GB on disk | time | largest difference, in"
+        " standard errors |",
+        "|---|--:|--:|",
+        f"| pandas: read | {duration(reading)} | |",
+        f"| pandas: fit | {duration(fitting)} | |",
     ]
+    for memory, (ours, seconds) in fits.items():
+        gap = (abs(ours.estimate - local.estimate) / local.se).max()
+        lines.append(
+            f"| Dask: read and fit, workers with {2 * memory / 1e9:.1f} GB | {duration(seconds)} |"
+            f" {gap:.0e} |"
+        )
     print(*lines, sep="\n")
     if "--write" in sys.argv:
         publish("parquet", lines)
