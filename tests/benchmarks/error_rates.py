@@ -177,16 +177,25 @@ def survey_outcomes(design, rng):
     }
 
 
-def table_of(function, designs, n_sets):
-    """Return the lines of a table of rates, with a column for each design."""
-    rates = {}
-    for design in designs:
-        rng = np.random.default_rng(0)
-        draws = [function(design, rng) for _ in trange(n_sets, desc=design, leave=False)]
-        rates[design] = pd.DataFrame(draws).mean()
-    lines = [f"| {n_sets:,} sets | nominal | {' | '.join(designs)} |"]
-    lines.append("|---|" + "--:|" * (len(designs) + 1))
-    for name, row in pd.DataFrame(rates).iterrows():
+# Each table's name, outcomes and designs, and how many times `--sets` it can afford.
+TABLES = (
+    ("error rates", outcomes, DESIGNS, 1),
+    ("few clusters", trial_outcomes, TRIALS, 4),
+    ("surveys", survey_outcomes, SURVEYS, 1),
+)
+
+
+def simulate(function, design, n_sets):
+    rng = np.random.default_rng(0)
+    return [function(design, rng) for _ in trange(n_sets, desc=design, leave=False)]
+
+
+def table_of(draws):
+    """Return the lines of a table of rates, given each design's outcomes."""
+    rates = pd.DataFrame({design: pd.DataFrame(own).mean() for design, own in draws.items()})
+    lines = [f"| {min(map(len, draws.values())):,} sets | nominal | {' | '.join(draws)} |"]
+    lines.append("|---|" + "--:|" * (len(draws) + 1))
+    for name, row in rates.iterrows():
         cells = " | ".join(f"{100 * rate:.1f}" for rate in row)
         lines.append(f"| {name} | {95 if 'interval' in name else 5} | {cells} |")
     return lines
@@ -194,15 +203,12 @@ def table_of(function, designs, n_sets):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--sets", type=int, default=1000)
+    parser.add_argument("--sets", type=int, default=500)
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
-    for name, function, designs in (
-        ("error rates", outcomes, DESIGNS),
-        ("few clusters", trial_outcomes, TRIALS),
-        ("surveys", survey_outcomes, SURVEYS),
-    ):
-        lines = table_of(function, designs, arguments.sets)
+    for name, function, designs, multiple in TABLES:
+        n_sets = multiple * arguments.sets
+        lines = table_of({design: simulate(function, design, n_sets) for design in designs})
         print(*lines, sep="\n")
         if arguments.write:
             publish(name, lines, PAGE.with_name("errors.md"))

@@ -13,11 +13,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 from scipy.linalg import lapack
 
 from catglm.core import Array
@@ -89,16 +88,19 @@ class Leverage:
         loads = directions @ self.vectors.T
         rest = np.eye(q) - (loads * self.shares) @ loads.swapaxes(1, 2)
         # The small shares go to the clusters in proportion to what their large ones leave out.
-        room = 1 - np.add.reduceat((loads**2).sum(axis=1), self.bounds[:-1], axis=1).T / q
-        n_small = self.n_clusters - len(room)
-        rest /= np.maximum(room.sum(axis=0) + n_small, _NULL)[:, None, None]
-        seen_rest = rest * most / self.n_clusters
-        shown, noise = n_small * _moments(rest, seen_rest)
-        for (start, stop), own_room in zip(pairwise(self.bounds), room[:, :, None, None]):
-            load, share = loads[..., start:stop], self.shares[start:stop]
-            a, w = ((load * part) @ load.swapaxes(1, 2) for part in (share, share - share**2))
-            moments = _moments(a + own_room * rest, w + own_room * seen_rest)
-            shown, noise = shown + moments[0], noise + moments[1]
+        room = 1 - np.add.reduceat((loads**2).sum(axis=1), self.bounds[:-1], axis=1)
+        n_small = self.n_clusters - room.shape[1]
+        rest = rest[..., None] / np.maximum(room.sum(axis=1) + n_small, _NULL).reshape(-1, 1, 1, 1)
+        seen = most / self.n_clusters
+        moments = n_small * _moments(rest, seen * rest)
+        for at in block_slices(room.shape[1], rest.size * np.diff(self.bounds).max()):
+            own = slice(self.bounds[at.start], self.bounds[at.stop])
+            parts = loads[:, :, None, own] * (loads[:, None, :, own] * self.shares[own])
+            starts, small = self.bounds[at] - own.start, rest * room[:, None, None, at]
+            a = np.add.reduceat(parts, starts, axis=-1) + small
+            w = np.add.reduceat(parts * (1 - self.shares[own]), starts, axis=-1) + seen * small
+            moments += _moments(a, w)
+        shown, noise = moments
         df = shown**2 * (q + 1) / (q * np.maximum(noise, 1e-300))
         return np.where(hypotheses.any(axis=(1, 2)), np.clip(df, _LEAST_DF, most), most)
 
@@ -126,9 +128,10 @@ class Leverage:
 
 
 def _moments(a: Array, w: Array) -> Array:
-    """Return one cluster's part in the mean of the estimated covariance, and in its variance."""
-    shown = np.einsum("mii->m", w)
-    return np.stack([shown, np.einsum("mij,mij->m", a, w) + np.einsum("mii->m", a) * shown])
+    """From shares (m, q, q, G), sum the mean of the estimated covariance, and its variance."""
+    shown = np.einsum("miig->mg", w)
+    noise = np.einsum("mijg,mijg->mg", a, w) + np.einsum("miig->mg", a) * shown
+    return np.stack([shown, noise]).sum(axis=-1)
 
 
 def influences(estimate: Estimate, vectors: Array) -> Array:
@@ -171,7 +174,7 @@ def _large_shares(root: Array, least: float) -> Array:
     # A Cholesky factor shows, far more cheaply, that no eigenvalue is large.
     if not lapack.dpotrf(least * np.eye(len(gram)) - gram)[1]:
         return root[:, :0]
-    values, vectors = linalg.eigh(gram, check_finite=False, driver="evd")
+    values, vectors = np.linalg.eigh(gram)
     kept = values > least
     return root @ vectors[:, kept] if tall else vectors[:, kept] * np.sqrt(values[kept])
 
@@ -192,7 +195,7 @@ def _pieces(total: Total, least: float, n_parts: int, part: Observations) -> lis
         for i in np.flatnonzero(traces > limits):
             own = scores[:, starts[i] : starts[i] + counts[i]]
             if (root := _large_shares(own, limits[i])).size:
-                yield labels[clusters[i]], root
+                yield labels.values[clusters[i]], root
 
     blocks = block_slices(len(part), total.size) if len(part) else []
     return [

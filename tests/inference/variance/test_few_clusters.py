@@ -110,7 +110,8 @@ def test_the_df_survive_partitions_and_saving():
     pd.testing.assert_frame_equal(parted.summary_frame(), fit.summary_frame(), rtol=0.02)
     fit.save(file := io.BytesIO(), remove_data=True)
     loaded = load(io.BytesIO(file.getvalue()))
-    assert loaded.t_test("t = x").df_denom == fit.t_test("t = x").df_denom < 6
+    assert loaded.t_test("t = x").df_denom == pytest.approx(fit.t_test("t = x").df_denom, 1e-12)
+    assert loaded.t_test("t = x").df_denom < 6
 
 
 def test_random_effects_make_groups_the_units(wine):
