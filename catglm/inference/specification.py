@@ -13,6 +13,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.core.expansion.arithmetic import Expansion
+from catglm.core.likelihood import Likelihood
 from catglm.data.columns import Column, Table, as_coded
 from catglm.data.response import Response
 from catglm.data.sample import Observations, Provenance
@@ -317,6 +318,15 @@ class ComponentSpecification(Specification):
     @abstractmethod
     def active(self) -> list[Regressor]:
         """The regressors that have coefficients."""
+
+    @cached_property
+    @abstractmethod
+    def likelihood(self) -> Likelihood:
+        """The likelihood in the public parameters."""
+
+    @abstractmethod
+    def start_from(self, other: Any, params: Array) -> Array | None:
+        """Restate another model's estimates as this one's, or return None if they do not fit in."""
 
     @abstractmethod
     def revised(self, changes: Mapping[ModelTerm, str | None]) -> Self:
