@@ -266,7 +266,9 @@ class EscapedFrame(pd.DataFrame):
 
     def to_excel(self, *arguments: Any, **options: Any) -> None:
         """Write a workbook as pandas does, with no cell that a spreadsheet would run."""
-        self._mapped(spreadsheet_text).to_excel(*arguments, **options)
+        # A workbook's cells have types, and pandas' writers make a formula only of a leading "=".
+        frame = self._mapped(lambda c: spreadsheet_text(c) if str(c).startswith("=") else c)
+        frame.to_excel(*arguments, **options)
 
     def to_latex(self, *arguments: Any, escape: bool = True, **options: Any) -> str | None:
         """Write LaTeX as pandas does, but escaped by default."""

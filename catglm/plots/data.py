@@ -193,7 +193,7 @@ def latent(fit: Any, new: Any = None) -> pd.DataFrame:
     low, high = cdf.quantile(np.array([0.002, 0.998] if cdf.log_concave else [0.03, 0.97]))
     bands, names = _bands(inner, MOST_NAMED)
     parts = []
-    for row in np.flatnonzero(~crossed):
+    for row in np.flatnonzero(~crossed).tolist():
         cuts = eta[np.flatnonzero(np.diff(bands)), row]
         edges = [min(low, cuts[0] - 0.5), *cuts, max(high, cuts[-1] + 0.5)]
         errors = np.linspace(edges[:-1], edges[1:], _POINTS_IN_A_BAND).T.ravel()

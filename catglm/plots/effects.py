@@ -156,8 +156,8 @@ def latent(fit: CatGLMResults, new: Any = None, *, ax: Axes | None = None) -> Ax
             row.groupby("category", sort=False)["value"].max()[:-1],
             floor,
             floor + 0.8 * height,
-            **GUIDE | {"zorder": 2},
-        )
+            **GUIDE,
+        ).set_zorder(2)
         ax.text(
             0,
             floor + 0.83 * height,

@@ -119,8 +119,9 @@ def _draw(everything: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
         _log_axis(ax)
     ax.set(xlabel=text("\n".join(title), 56), ylim=(end - 0.3, -0.7))
     if key_lines:
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
-        ax.legend(frameon=False, fontsize="small", ncols=across, **place)
+        ax.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize="small", ncols=across
+        )
     return ax
 
 

@@ -77,9 +77,11 @@ def text(label: Any, width: int = 80) -> str:
 
 def label_levels(ax: Axes, levels: Any) -> None:
     """Name the positions 0, 1, ... along the x axis, slanted if the names would touch."""
-    room = _LETTERS_AN_INCH * ax.get_position().width * ax.figure.get_figwidth()
+    room = _LETTERS_AN_INCH * ax.bbox.width / ax.figure.dpi
     crowded = len(levels) * max(len(written(level)) for level in levels) > room
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    )
     shown = range(0, len(levels), 1 + len(levels) // _MOST_TICKS)
     ax.set_xticks(shown, [text(levels[at], 30) for at in shown], **slant)
 

@@ -86,7 +86,7 @@ def row_facts(fit: BaseFit) -> list[list[str]]:
         "frequency": f"; {fit.sample.nobs:,.10g} observations",
         "sampling": "; sampling weights",
     }
-    return [[fit.specification.unit, text + weights.get(provenance.weighting, "")]]
+    return [[fit.specification.unit, text + weights.get(str(provenance.weighting), "")]]
 
 
 def node_facts(fit: BaseFit, node: str | None) -> list[list[str]]:

@@ -11,8 +11,7 @@ from run import PAGE, publish
 from scipy import special
 from tqdm import trange
 
-from catglm import catglm
-from catglm.results.pooled import pool
+from catglm import catglm, pool
 
 SIZE, IMPUTATIONS, SIMULATIONS = 800, 10, 500
 ALPHA, ARM, RISK = np.array([-1.0, 0.0, 1.0]), 0.7, -0.8
