@@ -12,13 +12,14 @@ import pandas as pd
 from catglm.core import Array
 from catglm.core.distributions.cdfs import Logistic
 from catglm.core.distributions.ratios import resolve_ratio
+from catglm.core.penalties.layout import centered
 from catglm.core.penalties.shrinkage import FORMS
 from catglm.core.predictor.columns import Columns
 from catglm.core.rows import Rows
 from catglm.data.columns import match_labels
 from catglm.formula.new_data import with_unseen
 from catglm.inference.protocol import fit_of
-from catglm.integrations.sklearn_coefficients import equations, symmetric
+from catglm.integrations.sklearn_coefficients import equations, shortest, symmetric
 from catglm.integrations.sklearn_labels import Labels, read_labels
 from catglm.kinds import CatGLM
 from catglm.messages import (
@@ -29,6 +30,7 @@ from catglm.messages import (
     import_extra,
     warn,
 )
+from catglm.models.single.fit import SingleFit
 from catglm.models.single.specification import SingleSpecification
 
 import_extra("sklearn", "sklearn")
@@ -44,6 +46,7 @@ from sklearn.utils.validation import (  # noqa: E402
     validate_data,
 )
 
+_MISSING = "X has missing values (NaN). Impute them, or drop those rows."
 _CROSSING = (
     "The cumulative curves cross at some of these rows, so they have no probabilities. Use"
     " design='global', or another ratio."
@@ -158,7 +161,10 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
             # One-hot columns are aliased as a matter of course.
             warnings.simplefilter("ignore", AliasingWarning)
             result = model.fit(**self._fit_options(model.declared))
-        self._describe(result, labels)
+        fit = fit_of(result)
+        rows = _in_order(fit.specification).encode(fit.sample)
+        spread = centered(rows.x, rows.weighted(np.ones(len(rows))) / rows.counts().sum())[2]
+        self._describe(fit, shortest(fit, equations(fit), rows.x), labels.meanings, spread)
         result.remove_data()
         self.result_, self.classes_ = result, labels.classes
         self.alpha_, self.n_iter_ = result.alpha, max(result.mle_retvals["iterations"], 1)
@@ -209,10 +215,11 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
             X,
             categories=labels.order,
             local=() if self.local is None else self.local,
-            missing="raise",
             **{name: getattr(self, name) for name in ("ratio", "cdf", "design", "thresholds")},
             **{weighting: weights},
         )
+        if model.sample.provenance.n_missing:
+            raise ValueError(_MISSING)
         specification, encoder = model.declared, model.declared.encoder
         first = {column.term[0]: column for column in specification.regressors}
         columns = [
@@ -240,24 +247,28 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
             "maxiter": self.max_iter,
         }
 
-    def _describe(self, result: Any, labels: Labels) -> None:
-        """Restate the estimates as `coef_` and `intercept_`."""
-        fit = fit_of(result)
-        columns, rows = fit.specification.regressors, fit.sample
-        x = _in_order(fit.specification).rows(rows.table).x
-        self._table = table = equations(fit, columns, x)
-        self._places = match_labels(fit.equations, labels.meanings)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(CatGLMClassifier().get_params() | state)
+        if "result_" in state and "coef_" not in state:  # A pickle from 0.1.0 has only its fit.
+            fit = fit_of(self.result_)
+            self._describe(fit, equations(fit), self.classes_.tolist())
+
+    def _describe(
+        self, fit: SingleFit, table: Array, labels: list[Any], spread: Array | None = None
+    ) -> None:
+        """Keep the `equations`, and restate them as `coef_` and `intercept_`."""
+        self._table, self._places = table, match_labels(fit.equations, labels)
         likelihood = fit.likelihood
         logit = isinstance(likelihood.cdf, Logistic) and not likelihood.ratio.ordinal
-        self._by_class = logit and 2 < len(self._places) == len(labels.classes)
+        self._by_class = logit and 2 < len(self._places) == len(labels)
         if self._by_class:
-            table = symmetric(table, fit.options.penalty, x, rows.unit_weights())
+            table = symmetric(table, fit.options.penalty, spread)
             table = table[:, np.argsort(self._places)]
         elif len(self._places) > 2 or self._places[0] < self._places[1]:
             table = -table + 0.0
         shared = likelihood.predictor.parallel and not self._by_class
         self.intercept_, self.coef_ = table[0].copy(), table[1:, : 1 if shared else None].T.copy()
-        self.coef_names_ = np.array([column.name for column in columns], object)
+        self.coef_names_ = np.array([r.name for r in fit.specification.regressors], object)
 
     def _encoded(self, X: Any) -> Columns:
         """Return the columns of `coef_`, (p, n)."""
@@ -270,7 +281,7 @@ class CatGLMClassifier(ClassifierMixin, BaseEstimator):
         specification = _in_order(specification)
         new = specification.read(specification.open(X))
         if len(new.table) < len(X):
-            raise ValueError("X has missing values (NaN). Impute them, or drop those rows.")
+            raise ValueError(_MISSING)
         return specification.rows(with_unseen(new, specification.encoder, self.unseen).table).x
 
     def predict_log_proba(self, X: Any) -> Array:

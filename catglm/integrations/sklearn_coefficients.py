@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
@@ -12,26 +10,29 @@ from catglm.core import Array
 from catglm.core.penalties.layout import centered
 from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.predictor.columns import Columns, MixedColumns, cross, densified, stack
-from catglm.formula.encoder import Regressor
 from catglm.models.single.fit import SingleFit
 
 
-def equations(fit: SingleFit, columns: Sequence[Regressor], x: Columns) -> Array:
-    """Return the intercept and each column's slope in each equation, (1 + p, q).
-
-    Where columns are collinear, as one-hot columns are, the slopes are the shortest that fit. So
-    they do not depend on the order of the columns, as they would if the last were given 0.
-    """
+def equations(fit: SingleFit) -> Array:
+    """Return the intercept and each regressor's slope in each equation, (1 + p, q)."""
     specification, predictor = fit.specification, fit.likelihood.predictor
     estimates = predictor.split(fit.estimate.params)
-    row = {column: number for number, column in enumerate(columns, start=1)}
-    table = np.zeros((1 + len(columns), predictor.n_equations))
+    row = {column: number for number, column in enumerate(specification.regressors, start=1)}
+    table = np.zeros((1 + len(row), predictor.n_equations))
     table[0] = predictor.intercepts(estimates)
     for effect, slopes in (("global", estimates.global_[:, None]), ("local", estimates.local)):
         table[[row[column] for column in specification.columns if column.effect == effect]] = slopes
-    if not specification.aliased:
+    return table
+
+
+def shortest(fit: SingleFit, table: Array, x: Columns) -> Array:
+    """Share effects out among collinear columns, by taking the shortest slopes that fit.
+
+    They do not depend on the order of the columns, as they do if the last is given 0.
+    """
+    if not (aliased := set(fit.specification.aliased)):
         return table
-    idle = _null_space(x, np.array([row[column] for column in specification.aliased]))
+    idle = _null_space(x, 1 + np.flatnonzero([r in aliased for r in fit.specification.regressors]))
     return table - idle @ np.linalg.solve(idle[1:].T @ idle[1:], idle[1:].T @ table[1:])
 
 
@@ -56,15 +57,16 @@ def _null_space(x: Columns, aliased: Array) -> Array:
     return idle
 
 
-def symmetric(table: Array, penalty: object, x: Columns, weights: Array) -> Array:
+def symmetric(table: Array, penalty: object, spread: Array | None) -> Array:
     """Turn a multinomial logit's differences from the reference into a column for each class.
 
     Each row may be shifted by a constant. The penalty settles which, and else each sums to 0.
+    `spread` holds the columns' standard deviations.
     """
     table = np.column_stack([table, np.zeros(len(table))])
     shifts = table.mean(axis=1)
     if isinstance(penalty, Shrinkage) and penalty.l1_share and not penalty.form.by_term:
-        spread = centered(x, weights / weights.sum())[2] if penalty.standardize else np.ones(len(x))
+        spread = spread if penalty.standardize and spread is not None else np.ones(len(table) - 1)
         ridge, count = (1 - penalty.l1_share) * spread, table.shape[1]
         # The best shift is a median of the slopes and of the points where the smooth part balances.
         steps = penalty.l1_share * np.arange(-count, count + 1, 2) / count

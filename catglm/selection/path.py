@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -176,10 +178,12 @@ class PenaltyPath(Reportable):
 def _checked_alphas(alphas: Any) -> Array:
     values = np.asarray(as_list(alphas))
     numbers = values.dtype.kind in "iuf" and values.ndim == 1 and values.size
-    if not (numbers and np.isfinite(values).all() and (values >= 0).all()):
+    if isinstance(alphas, Integral) or not (
+        numbers and np.isfinite(values).all() and (values >= 0).all()
+    ):
         raise ValueError(
-            f"alphas must be finite numbers, 0 or more, not [{listing(as_list(alphas), 5)}]. To"
-            " choose only how many, pass n_alphas."
+            f"alphas must be a list of finite numbers, 0 or more, not {reprlib.repr(alphas)}."
+            " To choose only how many, pass n_alphas."
         )
     return np.unique(values.astype(float))[::-1]
 

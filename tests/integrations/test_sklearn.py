@@ -131,7 +131,9 @@ def test_text_and_categorical_columns(data):
         np.average(eta, weights=x.g.value_counts().sort_index())
     )
     with pytest.raises(ValueError, match="missing values"):
-        model.predict(x.assign(x=x.x.where(x.x > 0)))
+        model.predict(holed := x.assign(x=x.x.where(x.x > 0)))
+    with pytest.raises(ValueError, match="missing values"):
+        model.fit(holed, data.y)
 
 
 def test_the_group_lasso_drops_a_whole_column(data):
@@ -196,6 +198,17 @@ def test_column_names_reach_the_result():
     assert {"length", "lordosis[0]"} < set(model.result_.params.index)
     assert model.result_.mle_settings["unpenalized"] == ("length",)
     assert model.alpha_ == model.result_.alpha > 0
+
+
+def test_a_pickle_from_0_1_0(back_pain):
+    x, y = back_pain.drop(columns="pain"), back_pain.pain
+    options = {"ratio": "adjacent", "local": ["lordosis"]}
+    new = CatGLMClassifier(categories=list(y.cat.categories), **options).fit(x, y)
+    kept = ("result_", "classes_", "n_features_in_", "feature_names_in_")
+    old = CatGLMClassifier.__new__(CatGLMClassifier)
+    old.__setstate__(options | {name: getattr(new, name) for name in kept})
+    np.testing.assert_array_equal(old.predict_proba(x), new.predict_proba(x))
+    assert old.get_params()["class_weight"] is None
 
 
 def test_extras_are_not_imported_until_used():

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,6 +85,13 @@ def test_a_fit_without_alpha_takes_the_paths_choice(data, rule):
     assert f"{fit.alpha:.4g}" in next(line for line in repr(path).splitlines() if rule in line)
 
 
+def test_a_path_pickles(data):
+    path = penalty_path(FORMULA, data, [0.1, 0.01], cv=3)
+    again = pickle.loads(pickle.dumps(path))
+    pd.testing.assert_series_equal(again.effective_df, path.effective_df)
+    pd.testing.assert_series_equal(again.fit().params, path.fit().params)
+
+
 def test_folds_follow_the_seed(data):
     first, again, other = (penalty_path(FORMULA, data, 0.01, cv=4, seed=s).cv for s in (1, 1, 2))
     assert first.equals(again) and not first.equals(other)
@@ -127,6 +136,7 @@ def test_alpha_0_is_the_plain_fit_if_there_is_one(data):
     [
         ({"alphas": [0.1, -1]}, "0 or more"),
         ({"alphas": []}, "finite numbers"),
+        ({"alphas": 20}, "pass n_alphas"),
         ({"alpha": 0.1}, "takes alphas"),
         ({"penalty": "jeffreys"}, "one of the penalties"),
         ({"groups": np.zeros(300)}, "too few rows or clusters"),

@@ -13,26 +13,18 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.penalties.losses import Loss, Point
-from catglm.core.penalties.metrics import Diagonal, Factored, Metric, Secants
 from catglm.core.penalties.norms import Face, Norm
+from catglm.core.penalties.stepper import Stepper
 from catglm.messages import FitError
 
-# The largest face whose curvature is factored.
-MOST_FACTORED = 2_500
-# A step with a diagonal curvature is cheap and gains little, so it counts as this much of one.
-_DIAGONAL_STEP = 0.05
-_DIAGONAL_LIFE = 12
-# Evaluations that an alpha needs even with a fresh curvature. Any more go towards buying one.
-_NEEDED_EVALUATIONS = 2
-_LEAST_ROOM = 40
 # A lasso is approached by cuts in alpha no deeper than this, each solved roughly.
 _DEEPEST_CUT = 0.6
 _LEAST_STAGE = 1e-6
 _ROUGH = 1e-4
 # A tolerance is allowed once more for each batch of this many coordinates.
 _BATCH, _MOST_BATCHES = 100, 10
-_EXACT = 1e-20
-_BARRED = 1e100
+# The first fit has this tolerance, and this kink to keep the penalized coordinates at 0.
+_EXACT, _BARRED = 1e-20, 1e100
 _SUFFICIENT_GAIN = 1e-4
 _ROUNDING = 1e-14
 # A step that promises this little and gains nothing has met the limit of precision.
@@ -56,20 +48,12 @@ class Solution(NamedTuple):
     n_binding: int
 
 
-def _outgrown(size: int) -> int:
-    """Return the size of face at which to weigh afresh which metric to use."""
-    room = size + size // 2 + _LEAST_ROOM
-    return min(room, MOST_FACTORED) if size <= MOST_FACTORED else room
-
-
 class Descent:
     """A walk down the path. It begins at the fit whose penalized coordinates are all 0."""
 
     def __init__(self, loss: Loss, norm: Norm, start: Array, maxiter: int) -> None:
         self.loss, self.norm, self.maxiter = loss, norm, maxiter
-        self._secants, self._credit, self._room = Secants(), 0.0, 0
-        self._metric: Metric | None = None
-        self._age = 0
+        self._stepper = Stepper(loss, self._likely)
         self._trail: deque[tuple[float, Array]] = deque(maxlen=2)
         self._smooth, self._entry = norm.kink == 0, np.zeros(len(start))
         free = (norm.kink == 0) & (norm.ridge == 0)
@@ -154,21 +138,17 @@ class Descent:
             point = self.point
             face = norm.face(point.theta[working], point.gradient[working])
             index = working[face.places]
-            step = self._step(index, face)
+            step = self._stepper.step(point, index, face)
             decrement = -float(face.slope @ step)
             allowed = tol * objective * min(1 + len(index) / _BATCH, _MOST_BATCHES)
             if (converged := decrement <= allowed) or spent >= self.maxiter:
                 break
             iterations += 1
-            spent += _DIAGONAL_STEP if isinstance(self._metric, Diagonal) else 1
-            upkeep = isinstance(self._metric, Diagonal) * self.loss.price(len(index)).upkeep
-            self._credit += iterations > _NEEDED_EVALUATIONS + upkeep
+            spent += self._stepper.charge(iterations, len(index))
             if (found := self._search(index, face, step, objective)) is not None:
                 trial, objective = found
                 self._move(trial)
-            elif self._secants.pairs:
-                self._restart()
-            else:
+            elif not self._stepper.forget():
                 converged = decrement <= _NEGLIGIBLE * objective
                 break
         theta, loss = point.theta, point.value - point.strain
@@ -180,43 +160,15 @@ class Descent:
         penalty = face.norm.value(theta[index])
         return Solution(np.nan, theta, loss, penalty, converged, iterations, decrement, 0)
 
-    def _restart(self) -> None:
-        self._secants.pairs.clear()
-        self._metric = None
-
     def _move(self, after: Point) -> None:
         change = np.zeros(len(after.theta))
         change[self._working] = after.gradient[self._working] - self.point.gradient[self._working]
-        self._secants.pairs.append((after.theta - self.point.theta, change))
+        self._stepper.secants.pairs.append((after.theta - self.point.theta, change))
         self.point = after
 
-    def _likely(self, size: int) -> Array:
-        """List the coordinates that are in use or nearest to it, somewhat more than `size`."""
-        entry = self._entry[self._working]
-        return self._working[np.argsort(-entry)[: size + size // 6 + 16]]
-
-    def _renew(self, size: int) -> Metric:
-        """Return the metric, with a fresh curvature if slow steps have cost as much as one."""
-        theta, fits = self.point.theta, size <= MOST_FACTORED
-        if fits and (self.point.strain or self._credit >= self.loss.price(size).factor):
-            if self.point.strain:
-                self._restart()
-            self._credit, self._room = 0.0, _outgrown(size)
-            return Factored(self.loss.curvature(theta), len(theta), self._likely)
-        stale = isinstance(self._metric, Diagonal) and self._age >= _DIAGONAL_LIFE
-        if self._metric is not None and size <= self._room and not stale:
-            return self._metric
-        self._room, self._age = _outgrown(size), 0
-        if fits and (rough := self.loss.rough_curvature(theta)) is not None:
-            return Factored(rough, len(theta), self._likely)
-        return Diagonal(self.loss.curvature(theta), len(theta))
-
-    def _step(self, index: Array, face: Face) -> Array:
-        metric = self._metric = self._renew(len(index))
-        metric.focus(index, face)
-        free = self._secants.step(metric, index, face)
-        step = metric.confine(free)
-        return step if face.slope @ step < 0 else free
+    def _likely(self, count: int) -> Array:
+        """List the coordinates that are in use or nearest to it."""
+        return self._working[np.argsort(-self._entry[self._working])[:count]]
 
     def _search(
         self, index: Array, face: Face, step: Array, objective: float
@@ -227,13 +179,13 @@ class Descent:
         for _ in range(_HALVINGS):
             moved, theta = face.moved(step), self.point.theta.copy()
             theta[index] = moved
-            trial, self._age = self.loss.evaluate(theta), self._age + 1
+            trial = self.loss.evaluate(theta)
             value = trial.value + face.norm.value(moved)
             promise = min(face.slope @ (moved - face.theta), 0.0)
             if value <= objective * (1 + _ROUNDING) + _SUFFICIENT_GAIN * promise:
                 return trial, value
             if -_ROUNDING * objective < promise < 0:
                 break
-            self._credit += 1
+            self._stepper.overshot()
             step = step / 2
         return None

@@ -26,7 +26,7 @@ def effective_df(curvature: Curvature, norm: Norm, theta: Array) -> float:
     """
     face = norm.face(theta, np.zeros(len(theta)))
     if len(face.places) > MOST_EXACT:
-        return _estimated(curvature, face, len(theta))
+        return _estimated(curvature, face)
     loss = curvature.block(face.places, face.places)
     total = loss + face.curvature()
     scale = np.sqrt(np.where(total.diagonal() > 0, total.diagonal(), 1.0))
@@ -39,12 +39,12 @@ def effective_df(curvature: Curvature, norm: Norm, theta: Array) -> float:
     return float(np.trace(linalg.cho_solve((upper[:rank, :rank], False), loss[np.ix_(kept, kept)])))
 
 
-def _estimated(curvature: Curvature, face: Face, size: int) -> float:
+def _estimated(curvature: Curvature, face: Face) -> float:
     """Estimate the trace from seeded probes, as Hutchinson does."""
     index, shape = face.places, (len(face.places),) * 2
     if not (face.norm.ridge.any() or face.bend is not None):
         return float(len(index))
-    diagonal = Diagonal(curvature, size)
+    diagonal = Diagonal(curvature.diagonal())
     diagonal.focus(index, face)
     total = LinearOperator(shape, lambda v: curvature.times(index, v) + face.times(v), dtype=float)
     inverse = LinearOperator(shape, diagonal.solve, dtype=float)

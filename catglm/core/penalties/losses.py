@@ -68,8 +68,11 @@ class DenseCurvature(NamedTuple):
 
     matrix: Array
 
-    def diagonal(self, index: Array) -> Array:
-        return self.matrix[index, index]
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+    def spikes(self) -> None:
+        return None
 
     def block(self, rows: Array, columns: Array) -> Array:
         return self.matrix[np.ix_(rows, columns)]
@@ -96,7 +99,7 @@ class ObjectiveLoss:
     def evaluate(self, theta: Array) -> Point:
         found = self.objective(self.to_params @ theta, None)
         gradient = found.score @ self.to_params / -self.weight
-        return Point(theta, found.value / -self.weight, gradient, lambda: gradient)
+        return Point(theta, found.value / -self.weight, gradient, gradient.copy)
 
     def curvature(self, theta: Array) -> Curvature:
         information = self.objective(self.to_params @ theta, self.information).information

@@ -21,7 +21,9 @@ _LEAST_SHARE = 0.02
 # A factor is made afresh once this many of its coordinates are at 0, or the ridge has changed so.
 _MOST_HELD = 32
 _RIDGE_DRIFT = 1.3
-_SECANTS = 8
+_SECANTS = 10
+# The curvature is computed for this many more coordinates than a face has.
+_BATCH_SHARE, _LEAST_BATCH = 0.15, 16
 
 
 class Blocks(Protocol):
@@ -34,8 +36,11 @@ class Blocks(Protocol):
 class Curvature(Blocks, Protocol):
     """The second derivatives of a loss at one point."""
 
-    def diagonal(self, index: Array) -> Array:
-        """Return part of the diagonal."""
+    def diagonal(self) -> Array:
+        """Return the diagonal."""
+
+    def spikes(self) -> tuple[Array, Array] | None:
+        """Approximate the matrix by a diagonal plus U U', if a few directions stand out."""
 
     def times(self, index: Array, vector: Array) -> Array:
         """Multiply a vector by the block that has `index` on both sides."""
@@ -57,8 +62,7 @@ class Metric(Protocol):
 class Diagonal:
     """The diagonal of the loss's curvature, for faces too large to factor."""
 
-    def __init__(self, curvature: Curvature, size: int) -> None:
-        whole = curvature.diagonal(np.arange(size))
+    def __init__(self, whole: Array) -> None:
         self._whole = np.maximum(whole, max(_LEAST_SHARE * np.median(whole), _LEAST_CURVATURE))
 
     def focus(self, index: Array, face: Face) -> None:
@@ -76,6 +80,41 @@ class Diagonal:
 
     def confine(self, step: Array) -> Array:
         return step
+
+
+class Spiked(Diagonal):
+    """A diagonal plus ``spikes @ spikes.T``, the few directions that correlated columns stiffen."""
+
+    def __init__(self, whole: Array, spikes: Array) -> None:
+        super().__init__(whole)
+        self._spikes, self._index, self._diagonal = spikes, np.empty(0, np.intp), np.empty(0)
+
+    def focus(self, index: Array, face: Face) -> None:
+        before = self._diagonal
+        super().focus(index, face)
+        if not (np.array_equal(index, self._index) and np.array_equal(before, self._diagonal)):
+            self._index, self._scale = index, self._diagonal**-0.5
+            self._scaled = self._spikes[index] * self._scale[:, None]
+            self._inner = self._scaled.T @ self._scaled + np.eye(self._scaled.shape[1])
+            self._factor = lapack.dpotrf(self._inner)[0]
+
+    def solve(self, vector: Array) -> Array:
+        scaled = vector * self._scale
+        along = lapack.dpotrs(self._factor, scaled @ self._scaled)[0]
+        return (scaled - self._scaled @ along) * self._scale
+
+    def confine(self, step: Array) -> Array:
+        """Stop at 0 all the coordinates that would cross it, and let the others make up for it."""
+        face, inner = self._face, self._inner
+        aim = end = face.theta + step
+        stopped, lost = np.zeros(len(step), bool), np.zeros(len(inner))
+        while (crossing := face.along(end) < 0).any():
+            own = self._scaled[crossing]
+            inner, lost = inner - own.T @ own, lost + (aim / self._scale)[crossing] @ own
+            stopped |= crossing
+            end = aim + self._scale * (self._scaled @ np.linalg.solve(inner, lost))
+            end[stopped] = 0.0
+        return end - face.theta
 
 
 def _inverse_factor(matrix: Array) -> Array | None:
@@ -100,7 +139,8 @@ class _Known:
 
     def block(self, rows: Array, columns: Array) -> Array:
         if (self._position[rows] < 0).any():
-            self._extend(np.union1d(rows, self._likely(len(columns))))
+            count = len(columns) + int(_BATCH_SHARE * len(columns)) + _LEAST_BATCH
+            self._extend(np.union1d(rows, self._likely(count)))
         return self._matrix[self._position[rows]].take(self._position[columns], axis=1)
 
     def _extend(self, wanted: Array) -> None:
@@ -118,7 +158,7 @@ class Factored:
     """A Cholesky factor that follows the face without being made afresh.
 
     A coordinate that joins adds a row. One that leaves stays in the factor, and is held at 0 by a
-    projection. `likely(m)` lists the coordinates that a face of m may soon hold.
+    projection. `likely(m)` lists the m coordinates likeliest to be in use.
     """
 
     def __init__(self, curvature: Blocks, size: int, likely: Callable[[int], Array]) -> None:
@@ -224,6 +264,9 @@ class Secants:
                 slope = slope - share * change
                 used.append((move, change, curvature, share))
         step = metric.solve(slope)
+        if used and isinstance(metric, Diagonal):  # Its size is a guess, which a secant improves.
+            _, change, curvature, _ = used[0]
+            step *= curvature / (change @ metric.solve(change))
         for move, change, curvature, share in reversed(used):
             step += (share - change @ step / curvature) * move
         return -step

@@ -83,12 +83,12 @@ def findings(fit: Any, separation_remedy: str | None = None) -> Iterator[Finding
         absent = [f"{factor} = {level}" for factor, level in fit.specification.absent_levels]
         levels = (
             f" No row here has {_joined(absent)}: the baseline is the first level that does occur,"
-            " and stands in for those in predictions."
+            " and the others get no prediction."
         )
         yield Finding(
             f"Dropped the aliased columns {_joined(aliased)}: on these rows each is constant,"
-            " or adds nothing to what the other columns can fit. Predictions give it a coefficient"
-            " of 0." + (levels if absent else ""),
+            " or adds nothing to what the other columns can fit. A new row on which that fails is"
+            " predicted as NaN." + (levels if absent else ""),
             AliasingWarning,
         )
     if estimate.diverging.any():

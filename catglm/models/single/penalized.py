@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from catglm.models.single.model import SingleModel
 
 N_ALPHAS = 100
-# Where a path ends, beside the alpha at which the lasso is empty: with more rows, or with fewer.
+# Where a path ends, beside the alpha at which the lasso is empty. Fewer rows saturate sooner.
 _DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
 # A ridge is never empty, so its path starts where that of this much lasso would.
 _LEAST_L1_SHARE = 1e-2
@@ -107,7 +107,8 @@ class Walk:
 def default_alphas(walks: Sequence[Walk], count: int = N_ALPHAS) -> Array:
     """Return alphas, evenly spaced in logs, from the least that leaves no penalized slope."""
     limit = max(walk.lasso_limit for walk in walks) or 1.0
-    depth = _DEPTH_IF_WIDE if any(w.shape[0] < w.shape[1] for w in walks) else _DEPTH
+    crowding = max(size / n for n, size in (walk.shape for walk in walks))
+    depth = np.clip(_DEPTH_IF_WIDE * crowding**2, _DEPTH, _DEPTH_IF_WIDE)
     return np.geomspace(
         limit / max(walks[0].shrinkage.l1_share, _LEAST_L1_SHARE), limit * depth, count
     )

@@ -16,10 +16,12 @@ from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.solver import Settings
 from catglm.core.penalties.layout import CONSTANT, Block, Layout, Slopes, centered
-from catglm.core.penalties.linear import LinearLoss, Sheet
+from catglm.core.penalties.linear import LinearLoss
 from catglm.core.penalties.losses import Loss, ObjectiveLoss
+from catglm.core.penalties.sheets import Sheet, Sheets
 from catglm.core.penalties.shrinkage import Shrinkage
 from catglm.core.predictor.columns import Columns, MixedColumns, dense_part
+from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows, RowSource
 from catglm.data.sample import Observations, Sample
 from catglm.inference.parameters import ModelTerm, Parameter
@@ -162,6 +164,13 @@ def _standardized(x: Columns, dense: Array, factors: Array) -> Columns:
     return dense
 
 
+def _uncentered(predictor: Predictor, centers: list[tuple[Array, Array]], params: Array) -> Array:
+    """Move the intercepts from the columns' means to 0. `centers` pairs means with positions."""
+    shift = np.zeros(predictor.n_equations) + sum(means @ params[at] for means, at in centers)
+    predictor.split(params).intercepts[:] -= predictor.sign * predictor.structured(shift)
+    return params
+
+
 def _alike(
     specification: SingleSpecification, penalized: Array
 ) -> Iterator[tuple[Array, Array, bool]]:
@@ -208,19 +217,13 @@ def _linear_problem(
         directions = predictor.sign * block.basis * np.ones(q)
         sheets.append(Sheet(_standardized(x, dense, block.factors), directions))
 
-    def uncentered(params: Array) -> Array:
-        shift = sum((means @ params[positions] for means, positions in centers), np.zeros(q))
-        predictor.split(params).intercepts[:] -= predictor.sign * predictor.structured(shift)
-        return params
-
     layout, start = Layout(predictor.size, blocks), objective.null_start()
     offset = None if rows.offset is None else predictor.sign * rows.offset
     # The loss reads only the responses and weights, so the raw columns need not be kept.
     rows = replace(rows, x=np.empty((0, len(rows))))
-    loss = LinearLoss(
-        likelihood.ratio, likelihood.cdf_at(start), rows, sheets, offset, likelihood.can_cross
-    )
-    return Problem(loss, layout, layout.start(start), uncentered)
+    ratio, cdf = likelihood.ratio, likelihood.cdf_at(start)
+    loss = LinearLoss(ratio, cdf, rows, Sheets(sheets, shares), offset, likelihood.can_cross)
+    return Problem(loss, layout, layout.start(start), partial(_uncentered, predictor, centers))
 
 
 def single_problem(

@@ -1,5 +1,7 @@
 """Every penalized fit must meet the optimality conditions of its stated objective."""
 
+from functools import partial
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -8,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from catglm import catglm
-from catglm.core.penalties import descent
+from catglm import CatGLM, catglm
+from catglm.core.penalties import stepper
 
 pytestmark = pytest.mark.filterwarnings("ignore::catglm.BoundaryWarning")
 
@@ -131,10 +133,28 @@ def test_optimality_conditions(size, seed, **problem):
 @pytest.mark.parametrize("penalty", ["elasticnet", "group_lasso", "parallel"])
 @pytest.mark.parametrize("ratio", oracle.RATIOS)
 def test_the_diagonal_metric_of_very_large_fits(monkeypatch, ratio, penalty):
-    monkeypatch.setattr(descent, "MOST_FACTORED", 0)
+    monkeypatch.setattr(stepper, "MOST_FACTORED", 0)
     formula = "y ~ a + b + twin + g" if ratio == "cumulative" else "y ~ local(a + b + twin + g)"
     problem = (formula, ratio, "logistic", penalty, 0.02, 0.9, True, [])
     assert worst_violation(rows(200, 4, 0), *problem) < 2e-5
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.2])
+def test_many_correlated_columns_take_few_steps(monkeypatch, l1_ratio):
+    monkeypatch.setattr(stepper, "MOST_FACTORED", 0)
+    rng = np.random.default_rng(0)
+    x = np.cumsum(rng.normal(size=(80, 400)), axis=1)
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    y = np.digitize(x[:, 100] - x[:, 300] + rng.logistic(size=80) / 3, [-0.5, 0.5])
+    fit = CatGLM(y, x, ratio="adjacent").fit(penalty="elasticnet", alpha=0.05, l1_ratio=l1_ratio)
+    slopes, kink = fit.params.to_numpy()[2:], 0.05 * l1_ratio
+    z = oracle.dense_design(2, x, x[:, :0])
+    loglike = partial(oracle.loglike, "adjacent", "logistic", z, y)
+    pull = oracle.numerical_jacobian(loglike, fit.params.to_numpy())[2:] / 80
+    pull -= (0.05 - kink) * slopes
+    expected = np.where(slopes == 0, pull.clip(-kink, kink), kink * np.sign(slopes))
+    np.testing.assert_allclose(pull, expected, atol=1e-6)
+    assert fit.mle_retvals["iterations"] < 100
 
 
 @pytest.mark.parametrize("seed", [0, 1, 3])

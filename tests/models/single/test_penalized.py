@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from catglm import AliasingWarning, CatGLM, catglm, compare, load
+from catglm import AliasingWarning, CatGLM, catglm, choice_glm, compare, load
 from catglm.core.penalties import freedom
 
 LASSO = {"penalty": "lasso", "alpha": 0.02}
@@ -166,6 +166,22 @@ def test_tree_nodes_have_their_own_penalties(data):
         eval(fit.call(), {"catglm": catglm, "data": rows}).params, fit.params, atol=1e-7
     )
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).predict(rows), fit.predict())
+
+
+def test_the_conditional_logit(travel):
+    options = {"case": "individual", "alternative": "mode", **LASSO}
+    formula = "choice ~ ttme + gc + invc + I(2 * gc) + hinc + psize"
+    fit = choice_glm(formula, travel, **options)
+    table = fit.model.parameter_table
+    shared = (table.effect == "global").to_numpy()
+    columns = travel.assign(**{"I(2 * gc)": 2 * travel.gc})[table.column[shared]]
+    score = oracle.numerical_jacobian(fit.model.loglike, fit.params.to_numpy(), 1e-6)[shared] / 210
+    pull, slopes = score / columns.std(ddof=0), fit.params[shared]
+    np.testing.assert_allclose(
+        pull, np.where(slopes == 0, pull.clip(-0.02, 0.02), 0.02 * np.sign(slopes)), atol=1e-7
+    )
+    other = choice_glm(formula, travel, reference="bus", **options)
+    np.testing.assert_allclose(other.predict(), fit.predict(), atol=1e-7)
 
 
 def test_compare_prefers_a_penalty_to_noise(data):
