@@ -22,10 +22,15 @@ from scipy.linalg import lapack
 from catglm.core import Array
 from catglm.core.optimize.verdict import Estimate
 from catglm.core.rows import block_slices
-from catglm.core.threads import map_blocks
 from catglm.data.sample import Observations
 from catglm.inference.specification import Specification
-from catglm.inference.variance.sandwich import Total, cluster_numbers, square_root, unit_variance
+from catglm.inference.variance.sandwich import (
+    Total,
+    cluster_numbers,
+    over_blocks,
+    square_root,
+    unit_variance,
+)
 
 if TYPE_CHECKING:
     from catglm.inference.protocol import Fit
@@ -199,7 +204,7 @@ def _pieces(total: Total, least: float, n_parts: int, part: Observations) -> lis
 
     blocks = block_slices(len(part), total.size) if len(part) else []
     return [
-        piece for found in map_blocks(lambda at: [*block_pieces(at)], blocks) for piece in found
+        piece for found in over_blocks(lambda at: [*block_pieces(at)], blocks) for piece in found
     ]
 
 

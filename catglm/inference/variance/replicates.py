@@ -14,12 +14,11 @@ from catglm.core import Array
 from catglm.core.information import Covariance
 from catglm.core.optimize.verdict import Estimate
 from catglm.core.rows import add
-from catglm.core.threads import map_blocks
 from catglm.data.sample import REPLICATES, Observations, Provenance, Sample
 from catglm.inference.progress import progress_bar
 from catglm.inference.variance.estimators import Variance
 from catglm.inference.variance.resampling import Refitter
-from catglm.inference.variance.sandwich import Contributions, Total, Units
+from catglm.inference.variance.sandwich import Contributions, Total, Units, over_blocks
 from catglm.inference.variance.uncertainty import ReplicateUncertainty, Uncertainty
 from catglm.messages import check_choice
 
@@ -128,7 +127,7 @@ class Replicated(Variance):
     def _changes(self, rows: Observations, total: Total) -> Array:
         """Return the scaled change in a total from the full sample to each replicate, (size, R)."""
         changes = replicate_weights(rows) - rows.unit_weights()[:, None]
-        parts = map_blocks(
+        parts = over_blocks(
             lambda at: total.contributions(rows.take(at)) @ changes[at], total.blocks(rows)[0]
         )
         return reduce(add, parts) * self.spreads(changes.shape[1])

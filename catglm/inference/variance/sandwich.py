@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,25 @@ from catglm.core.rows import add, block_slices
 from catglm.core.threads import map_blocks
 from catglm.data.columns import Coded, Table
 from catglm.data.sample import FPC, GROUPS, STRATA, Observations, Sample
+from catglm.inference.progress import progress_bar
 
+S = TypeVar("S")
+T = TypeVar("T")
 Contributions = Callable[[Observations], Array]
 Units = Callable[[Table], Array | None]
 
 # Pivots of a matrix with unit diagonal are rounding error below this.
 _NULL = 1e-13
+_MANY_BLOCKS = 50
+
+
+def over_blocks(function: Callable[[S], T], blocks: Sequence[S]) -> Iterator[T]:
+    """Map a function over blocks, with a progress bar if they are many."""
+    values = map_blocks(function, blocks)
+    if len(blocks) < _MANY_BLOCKS:
+        return values
+    bar = progress_bar(blocks, "standard errors", unit="blocks")
+    return (value for value, _ in zip(values, bar, strict=True))
 
 
 class Total(NamedTuple):
@@ -74,7 +87,7 @@ def _squares(total: Total, part: Observations) -> tuple[Array, int]:
         values = total.spread(block) if units is None else total.sums(block, units[rows])[1].T
         return values @ values.T, values.shape[1]
 
-    return reduce(add, map_blocks(block_squares, blocks))
+    return reduce(add, over_blocks(block_squares, blocks))
 
 
 def unit_variance(sample: Sample, total: Total) -> tuple[Array, int]:
@@ -116,7 +129,7 @@ def _cluster_totals(total: Total, part: Observations) -> tuple[pd.DataFrame, pd.
     blocks, units = total.blocks(part)
     require_whole_units(units, numbers)
     totals = np.zeros((len(labels), total.size))
-    for clusters, sums in map_blocks(lambda at: total.sums(part.take(at), numbers[at]), blocks):
+    for clusters, sums in over_blocks(lambda at: total.sums(part.take(at), numbers[at]), blocks):
         totals[clusters] += sums
     counts = np.bincount(numbers, minlength=len(labels))
     return pd.DataFrame(totals, labels, copy=False), pd.Series(counts, labels)
