@@ -196,12 +196,15 @@ class Marginal:
         score = self._score(solved.design, integral, block)
         return integral.values.sum(), score, self._rough(solved, block) if rough else None
 
-    def _assemble(self, rough: _Rough) -> DenseInformation:
+    def _assemble(self, rough: _Rough, params: Array, score: Array) -> DenseInformation:
         """Return the information of the linear mixed model that matches this one at the modes."""
         fixed = self.conditional.predictor.assemble(InformationParts(*rough.whole)).dense()
         # The average information vanishes with the variance. What is left of the curvature there is
-        # the score of the variance, which is of the size of its own standard deviation.
-        floor = np.sqrt(2 / 3 * rough.fourth_powers)[self.dispersion.entries[0]]
+        # the score of the variance, or else is about as large as that score's standard deviation.
+        (rows, columns), first = self.dispersion.entries, len(fixed)
+        varies = (rows == columns) & (params[first:] != 0)
+        falling = -score[first:] * varies / np.where(varies, params[first:], 1.0)
+        floor = np.maximum(np.sqrt(2 / 3 * rough.fourth_powers)[rows], falling)
         own = rough.dispersion / 2 + np.diag(floor)
         return DenseInformation(linalg.block_diag(fixed - rough.absorbed, own))
 
@@ -211,7 +214,7 @@ class Marginal:
         if total is None or not np.isfinite(total[0] + total[1].sum()):
             return Evaluation(params, -np.inf, np.full(len(params), np.nan), None)
         value, score, parts = total
-        information = None if parts is None else self._assemble(_Rough(*parts))
+        information = None if parts is None else self._assemble(_Rough(*parts), params, score)
         return Evaluation(params, float(value), score, information)
 
     def _block_error(self, params: Array, block: GroupedRows) -> Array:

@@ -13,8 +13,6 @@ from catglm.core.optimize.profile import Profile, ProfilePoint
 # The spring aims past its target, so a target stays this share of the way short of an end.
 _SHORT = 2e-3
 _SPREAD_AT_LIMIT = 0.2
-# An end further than this many Wald margins is not worth trying first.
-_REACH = 3.0
 
 
 @dataclass
@@ -26,6 +24,7 @@ class BoundedProfile(Profile):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._known: dict[float, ProfilePoint] = {}
         assert isinstance(self.objective, MixedObjective)
         self._best = self._latest = off_limits(self.objective, self._best)
         if np.isfinite(self.lowest):
@@ -36,14 +35,16 @@ class BoundedProfile(Profile):
             )
 
     def near(self, target: float) -> ProfilePoint:
+        """Return the profile near `target`. Beyond an end it stays level."""
         assert isinstance(self.objective, MixedObjective)
-        self._latest = off_limits(self.objective, self._latest)
         ends = self.center + (1 - _SHORT) * (np.array([self.lowest, self.highest]) - self.center)
-        return super().near(float(np.clip(target, *ends)))
+        inside = float(np.clip(target, *ends))
+        if inside not in self._known:
+            self._latest = off_limits(self.objective, self._latest)
+            self._known[inside] = super().near(inside)
+        return self._known[inside] if inside == target else self._known[inside]._replace(slope=0.0)
 
     def limit(self, side: int, critical: float) -> float:
-        end = self.highest if side > 0 else self.lowest
-        within_reach = abs(end - self.center) < _REACH * critical * self.spread
-        if end == self.center or (within_reach and self.near(end).root < critical):
-            return end
+        if self.center == (self.highest if side > 0 else self.lowest):
+            return self.center
         return float(np.clip(super().limit(side, critical), self.lowest, self.highest))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from catglm.formula.parser import FormulaError, RandomTerm
+from catglm.messages import FitError
 from catglm.models.mixed.terms import Effects, Grouping, RandomPart
 from catglm.models.reading import Plan
 from catglm.models.single.specification import SingleSpecification
@@ -16,10 +17,9 @@ def _is_local(term: RandomTerm, design: str | None, fixed: SingleSpecification) 
     if term.effect == "stereotype":
         raise FormulaError("A random term is global or local, not stereotype.", origin)
     if term.effect == "local" and ratio.paired:
-        raise FormulaError(
+        raise FitError(
             f"{term.name} would let a group's cumulative curves cross, which gives negative"
-            " probabilities. Make it global, or use the adjacent or sequential ratio.",
-            origin,
+            " probabilities. Make it global, or use the adjacent or sequential ratio."
         )
     default = design or ("global" if ratio.ordinal else "local")
     return not ratio.paired and (term.effect or default) == "local"
@@ -45,7 +45,7 @@ def random_part(plan: Plan, fixed: SingleSpecification) -> RandomPart:
         )
     part = RandomPart(tuple(factors.values()), tuple(terms), fixed.equations[:-1])
     if len(part.effects) > MOST_EFFECTS:
-        raise ValueError(
+        raise FitError(
             f"The random terms give each row {len(part.effects):,} effects, and the limit is"
             f" {MOST_EFFECTS}. A local term has one for each column and equation. Make it global,"
             " or put a factor with many levels after the bar, as in (1 | group:item)."

@@ -30,7 +30,7 @@ def check_size(specification: MixedSpecification) -> None:
     """Refuse a model with too many parameters."""
     size = specification.likelihood.predictor.size + specification.random.dispersion.size
     if size > MOST_PARAMETERS:
-        raise ValueError(
+        raise FitError(
             f"The model has {size:,} parameters, and with random terms the limit is"
             f" {MOST_PARAMETERS:,}. Round a continuous response, or give a large factor a random"
             " term of its own."
@@ -56,7 +56,7 @@ def check_rule(specification: MixedSpecification, rule: Rule, most_nodes: int) -
             " applies. Remove quadrature=."
         )
     if points > MOST_POINTS or rule.points**effects > most_nodes:
-        raise ValueError(
+        raise FitError(
             f"{rule.points} points for each of {effects} effects are too many: on these groups the"
             f" limits are {MOST_POINTS} points and {most_nodes:,} nodes in all. Lower quadrature=,"
             " or remove it."

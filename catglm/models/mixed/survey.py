@@ -223,7 +223,7 @@ def survey(
     )
     _check_identified(random, parts, sample.totals.counts.sum())
     if (crossed := parts[0].crossed_effects) > MOST_CROSSED_EFFECTS:
-        raise ValueError(
+        raise FitError(
             f"Beyond the factor with most groups, the crossed factors have {crossed:,} effects, and"
             f" the limit is {MOST_CROSSED_EFFECTS:,}. Merge or leave out the smallest groups."
         )

@@ -53,7 +53,7 @@ def test_a_variance_of_zero_is_an_ordinary_result(rows):
     assert fit.llf == pytest.approx(plain.llf, abs=1e-8)
     np.testing.assert_allclose(fit.bse, [*plain.bse, np.nan], rtol=1e-4)
     assert "sd.half:Intercept is estimated at 0" in str(fit.summary())
-    lower, upper = fit.conf_int(method="profile").loc["sd.half:Intercept"]
+    lower, upper = fit.conf_int(0.05, "profile", "sd.half:Intercept").iloc[0]
     assert lower == 0 < upper < 1
     np.testing.assert_allclose(fit.get_prediction().se, plain.get_prediction().se, rtol=1e-4)
 

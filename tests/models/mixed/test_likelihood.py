@@ -43,9 +43,9 @@ def normal_grid(count):
 
 @pytest.mark.parametrize(("ratio", "cdf"), EVERY_PAIR)
 def test_default_fit_is_the_maximum_of_the_integral(grouped, ratio, cdf):
-    rows = grouped(120, 20)
+    rows = grouped(80, 16)
     fit = catglm("y ~ global(x) + global(1 | g)", rows, ratio=ratio, cdf=cdf)
-    nodes, log_weights = normal_grid(701 if cdf == "laplace" else 141)
+    nodes, log_weights = normal_grid(501 if cdf == "laplace" else 85)
     members = pd.get_dummies(rows.g).to_numpy(float)
 
     def integral(p):

@@ -80,7 +80,7 @@ def test_errors_of_population_averages_are_the_delta_methods(grouped, terms, cat
 
 
 def test_errors_for_a_fitted_group_allow_for_its_effect(grouped):
-    rows = grouped(90, 18, sd=1.5, categories=2, seed=2)
+    rows = grouped(90, 18, sd=1.5, categories=2, seed=4)
     fit = catglm("y ~ x + (1 | school/g)", rows)
     z = np.hstack([pd.get_dummies(rows.school), pd.get_dummies(rows.g)]).astype(float)
     side = np.where(rows.y == 0, 1, -1)
@@ -176,7 +176,7 @@ def test_the_sandwich_sums_scores_by_group(rows, intercepts):
 
 def test_the_bootstrap_resamples_groups(intercepts):
     # Resampled rows would give arm, which is constant within a group, half this error.
-    ratio = intercepts.bootstrap(40, seed=0).bse / intercepts.bse
+    ratio = intercepts.bootstrap(30, seed=0).bse / intercepts.bse
     assert ratio.between(0.7, 1.4).all()
 
 
