@@ -89,8 +89,9 @@ def _match_rounded(values: Array, targets: Sequence[Label]) -> Array:
 
 def written(label: Label) -> str:
     """Write a label as it was typed: 0.1 in single precision is still 0.1."""
-    single = isinstance(label, float) and abs(label) < 1e6 and float(np.float32(label)) == label
-    return str(np.float32(label) if single else label)
+    if isinstance(label, float) and abs(label) < 1e6 and float(np.float32(label)) == label:
+        return str(np.float32(label))
+    return str(label)
 
 
 def sort_labels(labels: Collection[Any]) -> list[Label]:
