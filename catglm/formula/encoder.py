@@ -17,6 +17,8 @@ from scipy import sparse
 from catglm import limits
 from catglm.core import Array
 from catglm.core.predictor.columns import Columns, MixedColumns, stack
+from catglm.core.rows import block_slices
+from catglm.core.threads import map_blocks
 from catglm.data.columns import Table
 from catglm.data.sparse import SparseColumn
 from catglm.formula.coding import Coding
@@ -29,6 +31,7 @@ _FEW_COLUMNS = 12
 # But a model with more dummies than this has all its factors indexed, beyond those of two levels.
 _MOST_DUMMIES = 128
 _LARGEST_VALUE = 1e150
+_LONG_COLUMN = 50_000
 
 
 Values = Array | SparseColumn
@@ -161,12 +164,16 @@ class Encoder:
     ) -> Array:
         """Multiply out some regressors from their factors' values, (p, n)."""
         x = np.empty((len(regressors), n))
-        with np.errstate(all="ignore"):
-            for regressor, column in zip(regressors, x):
+
+        def fill(some: slice) -> None:
+            for regressor, column in zip(regressors[some], x[some]):
                 column[:] = self._part(values, regressor.parts[0], slice(None))
                 for part in regressor.parts[1:]:
                     column *= self._part(values, part, slice(None))
                 _check_values(column, regressor)
+
+        # Only long columns are worth sharing among threads.
+        list(map_blocks(fill, block_slices(len(x), n) if n > _LONG_COLUMN else [slice(None)]))
         return x
 
     def sparse_columns(

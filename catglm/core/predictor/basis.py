@@ -59,8 +59,7 @@ class Basis(Coordinates):
         def fill(rows: slice) -> None:
             np.matmul(self.transform.triangle, dense[:, rows] - center, out=whitened[:, rows])
 
-        for _ in map_blocks(fill, block_slices(dense.shape[1], len(dense))):
-            pass
+        list(map_blocks(fill, block_slices(dense.shape[1], len(dense))))
         return whitened
 
     def apply(self, rows: Rows) -> Rows:

@@ -43,6 +43,8 @@ _SAMPLE_ROWS, _SHARE = 500, 16
 # A scale column acts through exp(), so must be nearer its center.
 _MODERATE, _MODERATE_FOR_SCALE = 1e4, 10.0
 _WIDEST = 256
+# A column with less weight than this in a relation has no part in it.
+_NOISE = 1e-11
 _LEAST_SQUARE = 1e-200
 
 
@@ -204,6 +206,7 @@ class ColumnSummary:
         targets = self.triangle[:, 1 + aliased]
         slopes = linalg.solve_triangular(upper, basis.T @ targets).T
         sizes = np.hypot(np.hypot.reduce(targets, axis=0), _CONSTANT_SHARE * self.center[aliased])
+        slopes *= np.abs(slopes) * np.hypot.reduce(upper, axis=0) > _NOISE * sizes[:, None]
         return {
             int(self.dense[column]): self._uncentered(
                 np.append(-own, 1.0) / (size or 1.0), self.dense[np.append(kept, column)]
@@ -233,7 +236,9 @@ class ColumnSummary:
         sizes[is_dense] = np.hypot.reduce(triangle, axis=0)
         relations[:, is_dense] = relations[:, is_dense] @ whiten * sizes[is_dense]
         return {
-            int(positions[column - 1]): self._uncentered(relation / sizes, positions)
+            int(positions[column - 1]): self._uncentered(
+                relation * (abs(relation) > _NOISE) / sizes, positions
+            )
             for column, relation in last_dependent(relations, first=1).items()
         }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from catglm import limits
 from catglm.core import Array
 from catglm.core.distributions.cdfs import AnyCdf, StudentFamily
 from catglm.core.distributions.ratios import Ratio
@@ -28,6 +27,7 @@ from catglm.formula.encoder import Regressor, Storage
 from catglm.inference.parameters import SLOPES, ModelTerm, Parameter, Shift, marked
 from catglm.inference.specification import ComponentSpecification, Outline, View
 from catglm.messages import FitError, listing
+from catglm.models.single.specification_limits import refuse_excess
 
 # New rows keep a relation if they miss it by no more than this many times what fitted rows do,
 # plus a small share of a column's size, plus rounding in its terms.
@@ -194,56 +194,7 @@ class SingleSpecification(ComponentSpecification):
 
         A `penalized` fit has no covariance, so it can have far more parameters.
         """
-        if excess := self._excess(sample, penalized):
-            term, width = Counter(r.term for r in self.active).most_common(1)[0]
-            raise FitError(
-                f"The model {excess} Its widest term is {':'.join(term)}, with {width:,} columns."
-                " Is an ID column used as a factor, or a continuous response with local terms?"
-            )
-
-    def _excess(self, sample: Sample, penalized: bool) -> str | None:
-        predictor = self.likelihood.predictor
-        cheap = predictor.n_equations * self._check_categories(sample)
-        dense = predictor.size - cheap
-        most = limits.PENALIZED_PARAMETERS if penalized else limits.PARAMETERS
-        if dense > most:
-            lifted = "" if penalized else " without penalty='ridge' or 'lasso'"
-            return f"has {predictor.size:,} parameters, and the limit is {most:,}{lifted}."
-        if cheap * dense > limits.BORDER_CELLS:
-            return (
-                f"has {cheap:,} intercepts and {dense:,} slopes, whose product may be at most"
-                f" {limits.BORDER_CELLS:,}. Round the response."
-            )
-        given = sum(factor.width or 1 for factor in self.encoder.factors.values())
-        added = (self.storage.n_stored - given) * sample.rows_at_once
-        if added > limits.DESIGN_CELLS:
-            return (
-                f"would store {added:,} numbers beyond the data's own, and the limit is"
-                f" {limits.DESIGN_CELLS:,}. Pass a Dask DataFrame, which is encoded in parts."
-            )
-        return None
-
-    def _check_categories(self, sample: Sample) -> bool:
-        """Refuse too many categories, and tell whether the intercepts' information is banded."""
-        predictor = self.likelihood.predictor
-        count = len(self.response.categories)
-        quadratic = not (predictor.parallel and self.ratio.concave)
-        banded = not quadratic and predictor.constraint is None
-        if quadratic:
-            most = limits.CATEGORIES_QUADRATIC
-        else:
-            most = limits.CATEGORIES if banded and self.ratio.paired else limits.CATEGORIES_LINEAR
-        size = max(sample.totals.n_observations, sample.nobs)
-        if count > most or (
-            count > max(50, size / 2) and not (predictor.parallel and self.ratio.ordinal)
-        ):
-            raise FitError(
-                f"The response {self.response.name} has {count:,} categories in {size:,.0f} "
-                f"observations. This ratio and design allow {most:,}, with a few observations in "
-                "each. Is it continuous, or an ID? Group it, or use ratio='cumulative' with "
-                "global terms only."
-            )
-        return banded
+        refuse_excess(self, sample, penalized)
 
     def check_names(self) -> None:
         """Refuse parameters that could not be told apart."""
@@ -321,9 +272,21 @@ class SingleSpecification(ComponentSpecification):
     def members(self, node: str | None) -> Array:
         return np.arange(len(self.order))
 
+    @cached_property
+    def _slopes_reading(self) -> dict[str, dict[Regressor, list[int]]]:
+        """For each variable, the regressors that read it and where their coefficients are."""
+        places: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+        for place, parameter in enumerate(self.parameters):
+            places[parameter.effect, parameter.column].append(place)
+        found: dict[str, dict[Regressor, list[int]]] = defaultdict(dict)
+        for regressor in self.active:
+            for name in self.encoder.variables([regressor]):
+                found[name][regressor] = places[regressor.effect, regressor.name]
+        return dict(found)
+
     def _plain_slopes(self, variable: str) -> list[tuple[int, int]] | None:
         """Pair each equation with the variable's slope in it, if it is one bare linear term."""
-        using = [r for r in self.active if variable in self.encoder.variables([r])]
+        using = list(self._slopes_reading.get(variable, ()))
         if not using:
             return []
         regressor = using[0]
@@ -336,7 +299,7 @@ class SingleSpecification(ComponentSpecification):
             or self.likelihood.predictor.constraint is not None
         ):
             return None
-        slopes = [i for i, p in enumerate(self.parameters) if p.column == regressor.name]
+        slopes = self._slopes_reading[variable][regressor]
         return list(enumerate(slopes * ((len(self.order) - 1) // len(slopes))))
 
     def shifts(self, variable: str) -> list[Shift] | None:

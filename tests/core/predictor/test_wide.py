@@ -195,6 +195,16 @@ def test_rows_that_break_a_relation_are_not_estimable(rows, dtype):
     assert model.specification.estimable(changed).tolist() == (moved == 0).tolist()
 
 
+def test_a_missing_variable_skips_only_its_own_relation(rows):
+    rows = rows.assign(total=rows.x + rows.z)
+    with pytest.warns(AliasingWarning):
+        model = catglm("y ~ g + w + x + z + total", rows, ratio="cumulative").model
+    table = model.sample.table
+    columns = {name: column for name, column in table.columns.items() if name != "w"}
+    broken = type(table)(columns | {"total": columns["total"] + (rows.index == 3)}, len(table))
+    assert np.flatnonzero(~model.specification.estimable(broken)).tolist() == [3]
+
+
 @pytest.mark.parametrize(
     ("limit", "formula", "message"),
     [
