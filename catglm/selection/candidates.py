@@ -18,7 +18,7 @@ from catglm.inference.options import FIT_KEYWORDS, FitOptions
 from catglm.inference.parameters import ModelTerm
 from catglm.inference.variance.estimators import ModelBased
 from catglm.inference.variance.table import design_columns
-from catglm.kinds import EXTRA_KEYWORDS, KINDS
+from catglm.kinds import EXTRA_KEYWORDS, KINDS, CatGLM
 from catglm.messages import FitError, as_list, check_choice
 from catglm.models.choice.model import ChoiceModel
 from catglm.models.choice.reading import CHOICE_KEYWORDS
@@ -181,6 +181,11 @@ class Search(Trials):
             raise TypeError(
                 f"{name} takes no case=. To rank choice models, fit each, and pass the list of fits"
                 " to compare(); or choose their terms with stepwise()."
+            )
+        if name != "compare" and request.kind is not CatGLM:
+            raise ValueError(
+                f"{name} takes no random terms. Search without them, and add them to the tree that"
+                " it finds."
             )
         scope.require_memory(name)
         reader = Reader(parse_response(formula), scope, data)

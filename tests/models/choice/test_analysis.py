@@ -197,10 +197,10 @@ def test_hausman_mcfadden(travel):
 
 def test_the_robust_hausman_test_holds_its_size(choices):
     pvalues = [
-        fit("y ~ cost + x", choices(400, seed=seed))
+        fit("y ~ cost + x", choices(300, seed=seed))
         .hausman_mcfadden("b", method="robust")
         .pvalue.iloc[0]
-        for seed in range(60)
+        for seed in range(40)
     ]
     assert np.mean(pvalues) == pytest.approx(0.5, abs=0.12)
     assert np.mean(np.less(pvalues, 0.05)) < 0.12

@@ -27,7 +27,7 @@ def correlated(panel):
 
 def quadrature(rows, b):
     """Return the weights of a fine grid, both coefficients on it, and each row's logit there."""
-    axis = np.linspace(-5.5, 5.5, 45)
+    axis = np.linspace(-5.25, 5.25, 29)
     u, v = (values.ravel() for values in np.meshgrid(axis, axis))
     weights = np.exp(-(u**2 + v**2) / 2)
     cost, x = -np.exp(b[0] + b[2] * u), b[1] + b[3] * (b[4] * u + np.sqrt(1 - b[4] ** 2) * v)

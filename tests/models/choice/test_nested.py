@@ -112,14 +112,23 @@ def test_coefficients_that_the_data_cannot_determine(choices):
     rows = choices(absent=0)
     with pytest.warns(AliasingWarning, match="'nest.low', 'nest.high'"):
         assert fit("y ~ 1", rows, nests=NESTS).llf == pytest.approx(fit("y ~ 1", rows).llf)
-    dropped = np.where(rows.case.isin(rows.case[(rows.alt == "a") & (rows.y == 1)]), "b", "a")
-    apart = rows[(rows.alt != dropped) | (rows.case % 2 == 0) & (dropped == "a")]
-    apart = apart[~((apart.alt == "b") & apart.case.isin(apart.case[apart.alt == "a"]))]
+    apart = rows[rows.alt != np.where(rows.case % 2, "a", "b")]
     apart = apart[apart.groupby("case").y.transform("sum") == 1]
     with pytest.warns(AliasingWarning, match="'nest.low', which"):
         assert fit("y ~ cost", apart, nests=NESTS).aliased == ["nest.low"]
     with pytest.warns(SeparationWarning, match="by tip"):
         fit("y ~ cost + tip", rows.assign(tip=rows.y * (rows.case < 9)), nests=NESTS)
+
+
+def test_a_nest_whose_choice_is_certain(choices):
+    rows = choices(600, size=3, absent=0)
+    inside = rows.alt != "c"
+    best = rows.x == rows.x.where(inside).groupby(rows.case).transform("max")
+    rows["y"] = np.where(rows.case.isin(rows.case[inside & (rows.y == 1)]), best, ~inside)
+    with pytest.warns(SeparationWarning, match="nest.low"):
+        result = fit("y ~ 0 + x", rows, nests={"low": ["a", "b"]})
+    assert result.diverging == ["nest.low"]
+    assert "heading for 0" in " ".join(str(result.summary()).split())
 
 
 def test_a_new_alternative_joins_its_nest(choices):

@@ -127,16 +127,22 @@ def _judged(
     objective, params = _turned(objective, solution.point.params.copy())
     if solution.inverse is None or not (fit.converged and maxiter):
         return fit, objective
-    pivots = tastes.n_columns + np.flatnonzero(np.equal(*tastes.dispersion.entries))
-    small = params[pivots] < NO_SPREAD * np.sqrt(solution.inverse.variances()[pivots])
+    entries, (rows, columns) = slice(tastes.n_columns, None), tastes.dispersion.entries
+    small = np.abs(params[entries]) < NO_SPREAD * np.sqrt(solution.inverse.variances()[entries])
+    small &= small[rows == columns][columns]
     if not small.any():
         return fit, objective
-    params[pivots[small]] = 0.0
+    params[entries][small] = 0.0
     public = tastes.to_public(params)
-    limits = tastes.dispersion.at_limit(public[tastes.n_columns :])
-    at_limit = np.append(np.zeros(tastes.n_columns, bool), limits)
-    if not tastes.factor(params).any():
+    at_limit = np.append(
+        np.zeros(tastes.n_columns, bool), tastes.dispersion.at_limit(public[entries])
+    )
+    # A singular covariance has many factors, and the draws must suit the one that it is read as.
+    params = tastes.to_working(public)
+    if not params[entries].any():
         objective = objective.without_proposals()
+    elif objective.adapted:
+        objective = _adapted(_adapted(objective, params), params)
     loglike = objective.evaluate(params).value
     return replace(fit, params=public, loglike=loglike, at_limit=at_limit), objective
 

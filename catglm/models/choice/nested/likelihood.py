@@ -30,7 +30,9 @@ _ABSENT = -1e300
 # exp() of this is as good as 0, and is not yet a slow subnormal number.
 _NEGLIGIBLE = -600.0
 _ROUGH = 1.0
-_OTHER_STARTS = (0.5, 0.2, 2.0, -0.5)
+_OTHER_STARTS, _NEGATIVE_START = (0.4, 2.0), -0.5
+# A climb cannot cross 0, so one that ends this near it may be after a negative coefficient.
+NEAR_ZERO = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +266,10 @@ class NestedLikelihood(Objective):
         return [self._start(1.0)]
 
     def restarts(self, best: Array) -> Iterator[Array]:
-        return map(self._start, _OTHER_STARTS)
+        coefficients = best[self.logit.likelihood.predictor.size :]
+        yield from map(self._start, _OTHER_STARTS)
+        if (low := coefficients < NEAR_ZERO).any():
+            yield np.append(self._logit_start, np.where(low, _NEGATIVE_START, coefficients))
 
     def pilot(self, size: int) -> NestedLikelihood | None:
         logit = self.logit.pilot(size)

@@ -11,7 +11,7 @@ import numpy as np
 
 from catglm.core import Array
 from catglm.core.optimize.search import Restart
-from catglm.core.optimize.verdict import estimate
+from catglm.core.optimize.verdict import FLAT, estimate
 from catglm.core.predictor.geometry import last_dependent
 from catglm.data.columns import match_labels
 from catglm.data.sample import Sample
@@ -29,7 +29,7 @@ from catglm.messages import (
 from catglm.models.choice.aliasing import flat_directions
 from catglm.models.choice.fit import ChoiceFit
 from catglm.models.choice.model import ChoiceModel, ExtendedModel
-from catglm.models.choice.nested.likelihood import NestedLikelihood
+from catglm.models.choice.nested.likelihood import NEAR_ZERO, NestedLikelihood
 from catglm.models.choice.nested.specification import NestedSpecification
 from catglm.models.choice.reading import read_utilities
 from catglm.models.choice.specification import ChoiceSpecification
@@ -54,14 +54,20 @@ class NestedFit(ChoiceFit):
                 AliasingWarning,
             )
         yield from super().own_findings()
-        values = zip(specification.parameters, self.estimate.params)
-        if outside := [
-            f"{p.name} = {v:.3g}" for p, v in values if p.effect == "nest" and not 0 < v <= 1
-        ]:
+        pairs = zip(specification.parameters, self.estimate.params)
+        values = {parameter.name: value for parameter, value in pairs if parameter.effect == "nest"}
+        if outside := [f"{name} = {v:.3g}" for name, v in values.items() if not 0 < v <= 1]:
             yield Finding(
                 f"{' and '.join(outside)}: outside (0, 1], a nest's coefficient is not consistent"
                 " with random utility for all values of the attributes, and logsums are no measure"
                 " of welfare. Try other nests, or let those alternatives stand alone."
+            )
+        if not self.estimate.converged and (
+            low := [n for n, v in values.items() if abs(v) < NEAR_ZERO]
+        ):
+            yield Finding(
+                f"{' and '.join(low)} may be heading for 0, where the utilities decide the choice"
+                " within the nest exactly, or say nothing of it. Try other nests or attributes."
             )
 
 
@@ -71,7 +77,8 @@ def _checked_nests(nests: Any, logit: ChoiceSpecification) -> dict[str, tuple[An
     if any(isinstance(nest, Mapping) for nest in nests.values()):
         raise ValueError("Nests have one level: each is a list of alternatives.")
     checked = {
-        str(name): tuple(np.array(as_list(nest), object).tolist()) for name, nest in nests.items()
+        str(name): tuple(c.item() if isinstance(c, np.generic) else c for c in as_list(nest))
+        for name, nest in nests.items()
     }
     placed = [label for nest in checked.values() for label in nest]
     offered = logit.layout.alternatives
@@ -165,7 +172,11 @@ class NestedModel(ExtendedModel):
 
     def maximize(self, options: FitOptions, start: Array | None, restart: Restart) -> ChoiceFit:
         result = estimate(self.objective(), options.settings, start, options.information, restart)
-        return self.fit_type(self, result, options)
+        # As a coefficient nears 0 the likelihood flattens, and the climb comes to rest anywhere.
+        sizes, errors = np.abs(result.params), np.sqrt(result.covariance.variances())
+        nests = np.array([p.effect == "nest" for p in self.specification.parameters], bool)
+        vanishing = nests & (sizes < NEAR_ZERO) & (errors > FLAT * sizes)
+        return self.fit_type(self, replace(result, diverging=result.diverging | vanishing), options)
 
     def derivatives(
         self, params: Array, information: str | None
