@@ -33,7 +33,7 @@ from catglm.inference.effects.outcomes import (
     outcome_of,
 )
 from catglm.inference.effects.table import long_index
-from catglm.inference.hypotheses.wald import withheld
+from catglm.inference.hypotheses.wald import combination_df, withheld
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit
 from catglm.inference.specification import Specification
@@ -47,6 +47,8 @@ _DRIVEN = 1e-6
 _QUANTILE_ALPHA = 0.05
 # The step, in standard deviations, of a source of error that is not a parameter.
 _NUDGE = 1e-5
+# The most derivatives that are formed to give each value its own df.
+_MOST_GRADIENTS = 1_000_000
 # With fewer blocks than this, the work is too short to need a progress bar.
 _MANY_BLOCKS = 30
 
@@ -73,9 +75,9 @@ def by_blocks(function: Callable[[Table], Array], table: Table, width: int) -> A
     return result
 
 
-def row_width(specification: Specification, power: int = 1) -> int:
-    """Estimate the numbers held for a row by work that grows as J to this `power`."""
-    return len(specification.response.categories) ** power + min(len(specification.names), 256)
+def row_width(specification: Specification) -> int:
+    """Estimate the numbers held for a row while its probabilities are computed."""
+    return len(specification.response.categories) + min(len(specification.names), 256)
 
 
 def probabilities(specification: Specification, params: Array, table: Table) -> Array:
@@ -322,6 +324,19 @@ class _RowErrors:
             errors[np.abs(expansion.along(direction)) > ARBITRARY] = np.nan
         return values, errors, gaps
 
+    def df(self, fit: Fit, table: Table) -> Array | float:
+        """Return each value's df, (m, n), or the least of any parameter if they are too many."""
+        covariance, size = fit.covariance, len(self.estimate.params)
+        count = len(table) * len(self.outcome.labels)
+        if covariance.least_df == covariance.df or not 0 < count * size <= _MOST_GRADIENTS:
+            return covariance.least_df
+        with np.errstate(all="ignore"):
+            expansion = self.outcome.expand(self.estimate.params, table)
+            moves = (np.eye(1, size, position)[0] for position in range(size))
+            gradients = np.stack([expansion.along(move).ravel() for move in moves], axis=1)
+        df = combination_df(fit, np.nan_to_num(gradients)).reshape(expansion.values.shape)
+        return np.nan_to_num(df, nan=covariance.least_df)
+
 
 @dataclass(frozen=True, eq=False)
 class _Inverted:
@@ -385,7 +400,7 @@ def get_prediction(
     specification, rows = read_rows(specification, fit.sample, new, offset, unseen)
     with_errors = _RowErrors(fit, specification, which, options)
     outcome = with_errors.outcome
-    df = fit.covariance.least_df
+    df: Any = fit.covariance.least_df
     scale: Scale = Bounded(outcome.lowest, outcome.highest)
     if isinstance(outcome, Quantiles):
         scale = _Inverted(with_errors, outcome, rows)
@@ -399,6 +414,8 @@ def get_prediction(
         width = outcome_width(specification, outcome)
         values, errors = np.split(_checked_by_blocks(with_errors, rows.table, width), 2)
         values = values.clip(outcome.lowest, outcome.highest, out=values)
+        own = with_errors.df(fit, rows.table)
+        df = own if isinstance(own, float) else np.nan_to_num(rows.spread(own).T, nan=df)
         if fit.estimate.diverging.any():
             driven = np.minimum(values - outcome.lowest, outcome.highest - values) < _DRIVEN
             errors[: len(outcome.words)][driven[: len(outcome.words)]] = np.nan

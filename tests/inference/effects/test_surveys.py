@@ -101,6 +101,15 @@ def test_every_interval_uses_the_clusters_df(wine):
     assert ((eta["upper"] - eta["predicted"]) / eta["se"] >= stats.t.isf(0.025, 8) - 1e-9).all()
 
 
+def test_a_prediction_has_the_df_of_the_clusters_that_carry_it():
+    rows = survey().assign(rare=lambda rows: 1.0 * (rows.psu < 2))
+    fit = catglm("y ~ rare", rows, **CLUSTERED)
+    eta = fit.get_prediction({"rare": [0, 1]}, "linear").summary_frame().xs(0, level="category")
+    for rare, row in eta.iterrows():
+        limits = fit.t_test([1, 0, rare]).conf_int()
+        np.testing.assert_allclose(row[["lower", "upper"]], np.ravel(limits))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_what_one_cluster_decides_has_no_error():
     rows = survey().assign(alone=lambda rows: 1.0 * (rows.psu == 1))
