@@ -159,7 +159,7 @@ class SingleModel(Model):
         """The encoded rows."""
         if self._pending:
             return self._checked.source
-        return self.sample.source(self.specification.encode)
+        return self.sample.row_source(self.specification.encode)
 
     @cached_property
     def geometry(self) -> ColumnSummary:
@@ -235,7 +235,7 @@ class SingleModel(Model):
 
     def penalized_problem(self, shrinkage: Shrinkage) -> Problem:
         """Describe the penalized fit of a model from `for_penalty` to the core."""
-        source = self.sample.source(self.specification.encode)
+        source = self.sample.row_source(self.specification.encode)
         return single_problem(self.specification, self.sample, source, shrinkage, {})
 
     def derivatives(

@@ -4,7 +4,16 @@ import pytest
 from kinds import fitted
 from oracle import draw, log_probabilities, simulated
 
-from catglm import AliasingWarning, CatGLM, DataWarning, SeparationWarning, Tree, catglm, lr_test
+from catglm import (
+    AliasingWarning,
+    CatGLM,
+    DataWarning,
+    EstimabilityWarning,
+    SeparationWarning,
+    Tree,
+    catglm,
+    lr_test,
+)
 
 
 def test_one_node_is_the_flat_model(data):
@@ -89,7 +98,9 @@ def test_warnings_name_their_node(data):
     with pytest.warns(AliasingWarning, match=r"Node top: .*h\[T.usual\]"):
         fit = catglm("y ~ x", data, tree="(0, 1, top(2, 3))", nodes={"top": {"formula": "x + h"}})
     assert fit.aliased == ["top.h[T.usual]"]
-    np.testing.assert_allclose(fit.predict().sum(axis=1), 1)
+    with pytest.warns(EstimabilityWarning):
+        total = fit.predict().sum(axis=1, skipna=False)
+    np.testing.assert_allclose(total, np.where(data.h == "usual", 1, np.nan))
     few = pd.concat([data[data.y < 2], data[data.y == 2][:1], data[data.y == 3][:1]])
     with pytest.warns((SeparationWarning, AliasingWarning), match="Node top: "):
         fit = catglm("y ~ x + z", few, tree="(0, 1, top(2, 3))")
