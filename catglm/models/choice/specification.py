@@ -258,6 +258,14 @@ class ChoiceSpecification(EncodedUtilities):
         """Describe what this kind of model adds to the utilities."""
         return []
 
+    def complete_data(self, names: Sequence[str]) -> str:
+        """Write `data` without the cases that lack any of these columns, for `call`."""
+        used = {*self.encoder.variables(self.active), self.layout.alternative}
+        if not (names := [name for name in names if name not in used]):
+            return "data"
+        case = self.arguments()["case"]
+        return f"data.groupby({case!r}).filter(lambda case: case[{names!r}].notna().all(axis=None))"
+
     def remarks(self) -> list[str]:
         if isinstance(self.cdf, Logistic) or len(self.equations) == 2:
             return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,15 @@ def regressor_columns(
     for slot, label in enumerate(equations[:-1]):
         parameter = Parameter(f"{name}[{label}]", effect, term, name, label)
         yield UtilityColumn(parameter, regressor, varies, slot)
+
+
+def coefficients_by_name(columns: Iterable[UtilityColumn]) -> dict[str, list[str]]:
+    """List the coefficients that a user can mean by a term's name, or by one coefficient's."""
+    named: dict[str, list[str]] = {}
+    for name, _, term, *_ in (column.parameter for column in columns):
+        named.setdefault(":".join(term) or "Intercept", []).append(name)
+        named.setdefault(name, [name])
+    return named
 
 
 def encode_columns(

@@ -10,6 +10,7 @@ from catglm.inference.effects.coefficients import delta_method
 from catglm.inference.protocol import Fit
 from catglm.messages import as_list, check_choice, listing
 from catglm.models.choice.specification import ChoiceSpecification
+from catglm.models.choice.utility import coefficients_by_name
 
 
 def willingness_to_pay(
@@ -57,10 +58,7 @@ def willingness_to_pay(
             f"The cost is also in {listing(sharing, 3)}, so its effect is not one coefficient."
             " Write the ratio that you mean for delta_method()."
         )
-    named: dict[str, list[str]] = {}
-    for name, _, term, *_ in (column.parameter for column in columns):
-        named.setdefault(":".join(term) or "Intercept", []).append(name)
-        named.setdefault(name, [name])
+    named = coefficients_by_name(columns)
     wanted = list(others) if variables is None else as_list(variables)
     for name in wanted:
         check_choice("variable", name, [key for key in named if key != cost])

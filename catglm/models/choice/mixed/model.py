@@ -32,6 +32,7 @@ from catglm.models.choice.model import ChoiceModel, ExtendedModel
 from catglm.models.choice.reading import read_utilities
 from catglm.models.choice.results import ChoiceResults
 from catglm.models.choice.specification import ChoiceSpecification
+from catglm.models.choice.utility import coefficients_by_name
 from catglm.results.request import DataOptions, Request
 
 _MOST_DRAWS = 2**20
@@ -134,18 +135,14 @@ def _distributions(random: Any, logit: ChoiceSpecification) -> dict[str, str]:
     """Find the coefficients that `random` names, by their own names or by their term's."""
     if not isinstance(random, Mapping) or not random:
         raise ValueError("random must be a dict, such as {'cost': '-lognormal', 'time': 'normal'}.")
-    named: dict[str, list[str]] = {}
-    for column in logit.utility_columns(logit.regressors):
-        name, term = column.parameter.name, ":".join(column.parameter.term) or "Intercept"
-        named.setdefault(term, []).append(name)
-        named.setdefault(name, [name])
+    named = coefficients_by_name(logit.utility_columns(logit.regressors))
     unspaced = {"".join(key.split()): names for key, names in named.items()}
     found: dict[str, str] = {}
     for key, distribution in random.items():
         check_choice("distribution", distribution, DISTRIBUTIONS)
         if (names := unspaced.get("".join(str(key).split()))) is None:
             check_choice("coefficient in random", key, named)
-        found |= dict.fromkeys(names or (), distribution)
+        found |= dict.fromkeys(names or (), str(distribution))
     return found
 
 
