@@ -182,8 +182,8 @@ def _checked_alphas(alphas: Any) -> Array:
         numbers and np.isfinite(values).all() and (values >= 0).all()
     ):
         raise ValueError(
-            f"alphas must be a list of finite numbers, 0 or more, not {reprlib.repr(alphas)}."
-            " To choose only how many, pass n_alphas."
+            f"alphas must be a list of finite numbers, 0 or more, not"
+            f" {reprlib.repr(alphas)}. To choose only how many, pass n_alphas."
         )
     return np.unique(values.astype(float))[::-1]
 

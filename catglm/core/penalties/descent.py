@@ -30,7 +30,7 @@ _ROUNDING = 1e-14
 # A step that promises this little and gains nothing has met the limit of precision.
 _NEGLIGIBLE = 1e-9
 _HALVINGS = 40
-_LONGEST_STEP = 10.0
+_LONGEST_STEP, _TRUSTED_STEP = 10.0, 0.02
 # A working set is drawn up for this share of alpha, so that it serves several.
 _FORESIGHT = 0.97
 
@@ -103,7 +103,7 @@ class Descent:
             iterations += found.iterations
             settled, n_binding = self.loss.settle(found.theta)
             if not settled:
-                self.point = self.loss.evaluate(found.theta)
+                self.point = self.loss.evaluate(self.point.theta)
             self._survey()
             if (finished := not self._cover(alpha) and settled) or not found.converged:
                 break
@@ -131,7 +131,7 @@ class Descent:
             self._move(trial)
 
     def _minimize(self, norm: Norm, tol: float) -> Solution:
-        """Minimize over the working set. The last step is taken on trust, unevaluated."""
+        """Minimize over the working set. A short last step is taken on trust, unevaluated."""
         working, spent, iterations = self._working, 0.0, 0
         objective = self.point.value + norm.value(self.point.theta[working])
         while True:
@@ -152,7 +152,7 @@ class Descent:
                 converged = decrement <= _NEGLIGIBLE * objective
                 break
         theta, loss = point.theta, point.value - point.strain
-        if converged:
+        if converged and np.abs(step).max(initial=0.0) < _TRUSTED_STEP:
             theta = theta.copy()
             theta[index] = face.moved(step)
             move = theta[index] - face.theta

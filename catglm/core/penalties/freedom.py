@@ -25,6 +25,8 @@ def effective_df(curvature: Curvature, norm: Norm, theta: Array) -> float:
     H is the curvature of the loss, and P that of the penalty. For a lasso it is the rank of H.
     """
     face = norm.face(theta, np.zeros(len(theta)))
+    if not len(face.places):
+        return 0.0
     if len(face.places) > MOST_EXACT:
         return _estimated(curvature, face)
     loss = curvature.block(face.places, face.places)

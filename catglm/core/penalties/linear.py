@@ -75,7 +75,7 @@ class LinearLoss:
         terms = self.ratio.row_terms(
             self.cdf, eta.take(self._pairs) if paired else eta, self.rows, False
         )
-        value, slope = -(terms.loglike @ self.shares), terms.score * -self.shares
+        value, slope = -float(terms.loglike @ self.shares), terms.score * -self.shares
         slope = self._spread(slope) if paired else slope
         strain = 0.0
         if (pressure := self._pressure(eta)) is not None:

@@ -85,7 +85,7 @@ class Located(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sheets:
-    """The sheets, in the order of their coordinates. `shares` are the rows' weights, summing to 1."""
+    """The sheets in the order of their coordinates, and the rows' `shares` of the weight."""
 
     parts: Sequence[Sheet]
     shares: Array

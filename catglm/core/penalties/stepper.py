@@ -1,4 +1,4 @@
-"""Which metric to step by. A costlier one is bought once slow steps have cost as much as it does."""
+"""Which metric to step by: a costlier one, once slow steps have cost as much as it does."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ class Stepper:
 
     def step(self, point: Point, index: Array, face: Face) -> Array:
         """Return a step downhill on a face, whose coordinates are at `index` among all."""
+        if not len(index):
+            return face.slope
         metric = self._metric = self._chosen(point, len(index), face.bend is not None)
         metric.focus(index, face)
         free = self.secants.step(metric, index, face)

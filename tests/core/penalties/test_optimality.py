@@ -139,6 +139,13 @@ def test_the_diagonal_metric_of_very_large_fits(monkeypatch, ratio, penalty):
     assert worst_violation(rows(200, 4, 0), *problem) < 2e-5
 
 
+def test_a_rough_stage_never_leaves_the_feasible_region():
+    options = {"cdf": "student(3)", "penalty": "lasso", "alpha": 1e-4, "standardize": False}
+    formula, data = "y ~ global(a + g) + local(b + twin)", rows(200, 3, 914)
+    fit = catglm(formula, data, ratio="cumulative", freq_weights="w", **options)
+    assert fit.converged and fit.llf == pytest.approx(fit.model.loglike(fit.params))
+
+
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.2])
 def test_many_correlated_columns_take_few_steps(monkeypatch, l1_ratio):
     monkeypatch.setattr(stepper, "MOST_FACTORED", 0)

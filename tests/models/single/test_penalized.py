@@ -184,6 +184,13 @@ def test_the_conditional_logit(travel):
     np.testing.assert_allclose(other.predict(), fit.predict(), atol=1e-7)
 
 
+def test_a_choice_model_with_no_free_parameter(travel, capfd):
+    options = {"case": "individual", "alternative": "mode", "penalty": "lasso", "alpha": 9}
+    fit = choice_glm("choice ~ 0 + ttme + gc", travel, **options)
+    assert (fit.llf, fit.effective_df) == (pytest.approx(-210 * np.log(4)), 0)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_compare_prefers_a_penalty_to_noise(data):
     noise = np.random.default_rng(0).normal(size=(len(data), 60))
     rows = data[["y", "x"]].join(pd.DataFrame(noise).add_prefix("n"))
