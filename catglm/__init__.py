@@ -26,7 +26,7 @@ from catglm.saving.file import load
 from catglm.selection import compare, penalty_path, search_tree, stepwise
 from catglm.selection.validation import validate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # CatGLMClassifier is left out, so that `import *` does not need scikit-learn.
 __all__ = [

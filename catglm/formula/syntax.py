@@ -19,7 +19,7 @@ _JOINED = re.compile(r"[\w)] ?[-+*/:] ?[\w(]")
 _STRING = re.compile(r"'[^']*'|\"[^\"]*\"")
 _LONE_BAR = (
     "'|' does not split a formula into parts. For mlogit's 'cost | income | time', write "
-    "'cost + income + local(time)': an attribute is global, and a case's variable local, by "
+    "'cost + income + time:alt', with alt the alternative's column: a case's variable is local by "
     "itself. A random effect needs brackets, (1 | g), and a logical or needs I(a | b)."
 )
 
