@@ -123,7 +123,9 @@ def _search(
     return best, _snapped(objective, params)
 
 
-def _running_away(objective: MixedObjective, ladder: Ladder, found: Estimate) -> Array:
+def _running_away(
+    objective: MixedObjective, ladder: Ladder, found: Estimate, settled: bool
+) -> Array:
     """Mark the parameters that grow without limit, if the effects alone order each group's rows."""
     coordinates, predictor = objective.coordinates, objective.plain.likelihood.predictor
     params, growing = coordinates.to_working(found.params), np.zeros(len(found.params), bool)
@@ -135,15 +137,17 @@ def _running_away(objective: MixedObjective, ladder: Ladder, found: Estimate) ->
     finest = replace(objective, rule=ladder.rules[-1] if len(ladder.rules) > 1 else objective.rule)
     here, beyond = (finest.evaluate(params * (1 + far * growing)).value for far in (0, 1))
     growing[coordinates.spread][objective.dispersion.n_effects :] = False
-    return growing & (beyond > here - _NO_LOSS or size > _STEP_LIKE)
+    return growing & (beyond > here - _NO_LOSS or (size > _STEP_LIKE and not settled))
 
 
-def _with_limits(objective: MixedObjective, ladder: Ladder, found: Estimate) -> Estimate:
+def _with_limits(
+    objective: MixedObjective, ladder: Ladder, found: Estimate, settled: bool
+) -> Estimate:
     """Add to a verdict what only the dispersion can do: reach a limit, or run away."""
     params, at_limit, own = found.params.copy(), found.at_limit.copy(), objective.coordinates.spread
     at_limit[own] = objective.dispersion.at_limit(params[own])
     params[own] = np.where(at_limit[own], params[own].round(), params[own])
-    if (growing := _running_away(objective, ladder, found)).any():
+    if (growing := _running_away(objective, ladder, found, settled)).any():
         ridge = np.hstack([found.ridge, np.eye(len(params))[:, growing]])
         found = replace(found, diverging=found.diverging | growing, ridge=ridge, stationary=True)
     return replace(found, params=params, at_limit=at_limit)
@@ -162,5 +166,7 @@ def fit(
         left = min(settings.maxiter - steps, _FINAL_STEPS)
         last = Settings(maxiter=left, tol=settings.tol or _FINAL_TOLERANCE)
         found = estimate(final, last, coordinates.to_public(params), restart="never")
-        found = replace(_with_limits(final, ladder, found), iterations=steps + found.iterations)
-    return Settled(found, final.rule, climbed.accuracy)
+        found = _with_limits(final, ladder, found, climbed.accuracy.settled)
+    return Settled(
+        replace(found, iterations=steps + found.iterations), final.rule, climbed.accuracy
+    )

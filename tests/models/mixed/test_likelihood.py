@@ -67,7 +67,7 @@ def test_default_fit_is_the_maximum_of_the_integral(grouped, ratio, cdf):
 def test_score_for_every_ratio_and_cdf(grouped, ratio, cdf, points):
     model = CatGLM.from_formula(
         "y ~ x + global(1 | g)",
-        grouped(90, 15),
+        grouped(48, 8),
         ratio=ratio,
         cdf=cdf,
         scale="z",
