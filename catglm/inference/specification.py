@@ -185,6 +185,10 @@ class Specification(ABC):
         """Give each copy of a unit its own identity, in rows that a bootstrap has repeated."""
         return table
 
+    def complete_data(self, names: Sequence[str]) -> str:
+        """Write `data` without the rows that lack any of these columns, for `call`."""
+        return f"data.dropna(subset={list(names)!r})"
+
     def remarks(self) -> list[str]:
         """Return what a summary should say about this kind of model."""
         return []

@@ -206,7 +206,7 @@ def call(fit: BaseFit) -> str:
         if name not in specification.variables.values()
     ]
     if unused and fit.sample.provenance.n_missing:
-        data = f"data.dropna(subset={unused!r})"
+        data = specification.complete_data(unused)
     text = ", ".join(
         [
             repr(arguments.pop("formula")),

@@ -56,7 +56,6 @@ def xlogit_mixed(data):
 WORKLOADS = [
     Workload(
         "nested logit, 20,000 cases x 6 alternatives x 6 attributes",
-        20,
         nested_choices,
         partial(choice_glm, f"y ~ {SUM}", case="case", alternative="alt", nests=NESTS),
         {
@@ -66,7 +65,6 @@ WORKLOADS = [
     ),
     Workload(
         "mixed logit, 350 people x 12 tasks x 4, 6 normals, 600 draws",
-        4,
         panel_choices,
         partial(
             choice_glm,

@@ -42,14 +42,12 @@ TWO_FACTORS = partial(grouped, groups=500, crossed=100)
 WORKLOADS = [
     Workload(
         "random intercept, 20,000 x 5, J = 5, 1,000 groups, Laplace",
-        200,
         grouped,
         fit(f"{FIXED} + {ONE}", quadrature=1),
         clmm(ONE),
     ),
     Workload(
         "the same, by the default quadrature",
-        100,
         grouped,
         fit(f"{FIXED} + {ONE}"),
         clmm(ONE),
@@ -57,28 +55,24 @@ WORKLOADS = [
     ),
     Workload(
         "correlated random slope, same size, Laplace",
-        50,
         partial(grouped, slope=0.5),
         fit(f"{FIXED} + {SLOPE}", quadrature=1),
         clmm(SLOPE),
     ),
     Workload(
         "crossed random intercepts, 500 x 100",
-        50,
         TWO_FACTORS,
         fit(f"{FIXED} + {CROSSED}"),
         clmm(CROSSED),
     ),
     Workload(
         "binary, random intercept, Laplace",
-        2,
         partial(grouped, n_categories=2),
         fit(f"{FIXED} + {ONE}", quadrature=1),
         python_peers={"gpboost": partial(gpboost, ["g"])},
     ),
     Workload(
         "binary, crossed random intercepts",
-        2,
         partial(TWO_FACTORS, n_categories=2),
         fit(f"{FIXED} + {CROSSED}"),
         python_peers={"gpboost": partial(gpboost, ["g", "h"])},

@@ -10,11 +10,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from workloads import WORKLOADS
+import choice_workloads
+import mixed_workloads
+import wide_workloads
+import workloads
 
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "performance.md"
 REPEATS = 3
+WORKLOADS = [
+    workload
+    for module in (workloads, mixed_workloads, wide_workloads, choice_workloads)
+    for workload in module.WORKLOADS
+]
 
 
 def best_time(function, calls=1):
@@ -81,8 +89,8 @@ def main():
     if arguments.write and arguments.only:
         parser.error("--write needs every workload")
     lines = [
-        "| workload | catglm | fastest peer | its time | ratio | target | llf difference |",
-        "|---|--:|---|--:|--:|--:|--:|",
+        "| workload | catglm | fastest peer | its time | ratio | llf difference |",
+        "|---|--:|---|--:|--:|--:|",
     ]
     print(*lines, sep="\n")
     for workload in (w for w in WORKLOADS if arguments.only in w.name):
@@ -97,7 +105,6 @@ def main():
             peer,
             duration(peer_seconds),
             f"{peer_seconds / seconds:.1f}x",
-            f"{workload.target}x",
             f"{llf - peer_llf:.0e}",
         ]
         lines.append(f"| {' | '.join(cells)} |")

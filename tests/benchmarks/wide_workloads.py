@@ -42,7 +42,6 @@ GRADES = f"y ~ postcode + industry + {terms(1, 20)}"
 WORKLOADS = [
     Workload(
         "30,000 rows, factors of 800 and 40 levels, 20 numbers, 3 levels separated",
-        2,
         risk_grades,
         fit(GRADES),
         python_peers={"scikit-learn sparse pipeline": sparse_pipeline},

@@ -91,7 +91,6 @@ class Workload:
     """`r_peers` are R expressions in the frame `d`; `python_peers` are functions of the data."""
 
     name: str
-    target: float
     data: Callable
     ours: Callable
     r_peers: dict = field(default_factory=dict)
@@ -114,14 +113,12 @@ PAIN_PEERS = {"ordinal::clm": f"clm({PAIN}, data = d)"}
 WORKLOADS = [
     Workload(
         "cumulative logit, 200,000 x 20, J = 5",
-        10,
         ordinal,
         fit(ALL),
         {"rms::lrm": f"lrm({ALL}, data = d)", "rms::orm": f"orm({ALL}, data = d)"},
     ),
     Workload(
         "cumulative probit, same size",
-        10,
         ordinal,
         fit(ALL, cdf="normal"),
         {
@@ -131,35 +128,30 @@ WORKLOADS = [
     ),
     Workload(
         "cumulative logit with 2 local terms",
-        15,
         ordinal,
         fit(f"y ~ local(x1 + x2) + {REST}"),
         {"ordinal::clm": f"clm(y ~ {REST}, nominal = ~ x1 + x2, data = d)"},
     ),
     Workload(
         "cumulative logit with 2 scale terms",
-        15,
         ordinal,
         fit(ALL, scale="x1 + x2"),
         {"ordinal::clm": f"clm({ALL}, scale = ~ x1 + x2, data = d)"},
     ),
     Workload(
         "adjacent logit, same size",
-        30,
         ordinal,
         fit(ALL, "adjacent"),
         {"VGAM::vglm": f"vglm({ALL}, acat(parallel = TRUE), data = d)"},
     ),
     Workload(
         "sequential Gumbel min, same size",
-        30,
         ordinal,
         fit(ALL, "sequential", cdf="gumbel_min"),
         {"VGAM::vglm": f"vglm({ALL}, sratio('clogloglink', parallel = TRUE), data = d)"},
     ),
     Workload(
         "multinomial logit, 100,000 x 20, J = 6",
-        5,
         nominal,
         fit(ALL, "reference"),
         python_peers={
@@ -168,14 +160,12 @@ WORKLOADS = [
     ),
     Workload(
         "110,000 rows, 6 text factors, 2 integers, J = 3",
-        10,
         survey,
         fit(SURVEY),
         {"rms::lrm": f"lrm({SURVEY}, data = d)"},
     ),
     Workload(
         "cumulative, 2,000 categories, 50,000 x 10",
-        2,
         partial(ordinal, 50_000, 10, 2000),
         fit(f"y ~ {terms(1, 10)}"),
         {"rms::orm": f"orm(y ~ {terms(1, 10)}, data = d)"},
@@ -183,7 +173,6 @@ WORKLOADS = [
     Workload("back pain, 101 rows, by formula", 1, back_pain, fit(PAIN), PAIN_PEERS, calls=200),
     Workload(
         "back pain, 101 rows, by arrays",
-        2,
         back_pain,
         lambda arrays: CatGLM(*arrays, ratio="cumulative").fit(),
         PAIN_PEERS,
@@ -192,7 +181,6 @@ WORKLOADS = [
     ),
     Workload(
         "conditional logit, 50,000 x 5 x 10",
-        5,
         choices,
         partial(choice_glm, f"y ~ {terms(1, 10)}", case="case", alternative="alt"),
         {"mlogit": f"mlogit(y ~ {terms(1, 10)}, data = d, idx = c('case', 'alt'))"},

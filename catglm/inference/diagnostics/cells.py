@@ -108,13 +108,15 @@ class Evidence:
 
         Also return the rows with their responses as they came.
         """
+        specification = fit.specification
         if new is None:
             refuse_lone_offset(offset)
             rows = fit.sample.in_memory("Comparing the fit with its rows")
         else:
-            rows = fit.specification.observe(new, offset)
-        evidence = cls.of(fit, rows)
-        known = fit.specification.estimable(evidence.table)
+            specification = specification.for_data(specification.open(new, offset))
+            rows = specification.observe(new, offset)
+        evidence = cls.of(fit, rows, specification)
+        known = specification.estimable(evidence.table)
         return replace(evidence, known=None if known is None else np.atleast_2d(known)), rows
 
     def warn_of_gaps(self, crossed: Array | bool = False) -> None:
@@ -123,9 +125,12 @@ class Evidence:
         warn_of_gaps(np.where(known, CROSSING * crossed, INESTIMABLE))
 
     @classmethod
-    def of(cls, fit: Fit, observations: Observations) -> Evidence:
+    def of(
+        cls, fit: Fit, observations: Observations, specification: Specification | None = None
+    ) -> Evidence:
         """Set rows beside a fit. A value that it never saw counts as the nearest that it did."""
-        response = fit.specification.response
+        specification = specification or fit.specification
+        response = specification.response
         if observations.response.categories != response.categories:
             unseen = set(observations.response.categories).difference(response.categories)
             if unseen and not all(p.likelihood.ratio.ordinal for p in fit.components.values()):
@@ -135,7 +140,7 @@ class Evidence:
                 )
             codes = nearest_categories(response, observations.response)[observations.codes]
             observations = replace(observations, codes=codes, response=response)
-        return cls(fit.specification, fit.estimate.params, observations)
+        return cls(specification, fit.estimate.params, observations)
 
     @cached_property
     def table(self) -> Table:
