@@ -170,7 +170,7 @@ WORKLOADS = [
         fit(f"y ~ {terms(1, 10)}"),
         {"rms::orm": f"orm(y ~ {terms(1, 10)}, data = d)"},
     ),
-    Workload("back pain, 101 rows, by formula", 1, back_pain, fit(PAIN), PAIN_PEERS, calls=200),
+    Workload("back pain, 101 rows, by formula", back_pain, fit(PAIN), PAIN_PEERS, calls=200),
     Workload(
         "back pain, 101 rows, by arrays",
         back_pain,

@@ -17,7 +17,9 @@ from scipy import sparse
 
 from catglm import CatGLM, catglm, load, restore, stepwise
 
-ZONES = ["dateutil/Europe/Paris", "+05:30", tz.tzutc(), tz.tzoffset("X", -3600), tz.tzlocal()]
+# pandas 2 cannot read the zone files of a recent dateutil.
+FROM_FILE = "dateutil/" * (int(pd.__version__.split(".")[0]) >= 3)
+ZONES = [FROM_FILE + "Europe/Paris", "+05:30", tz.tzutc(), tz.tzoffset("X", -3600), tz.tzlocal()]
 
 
 def saved(fit, **options):
@@ -106,7 +108,7 @@ def test_remove_data_leaves_no_rows(data, options):
         pd.DatetimeIndex([pd.NaT, *["2020"] * 299], tz="UTC"),
         *(pd.date_range("2020", periods=300, tz=zone) for zone in ZONES),
         pd.CategoricalIndex(pd.cut(np.arange(300), 4)),
-        pd.interval_range(pd.Timestamp("2020", tz="dateutil/Asia/Tokyo"), periods=300),
+        pd.interval_range(pd.Timestamp("2020", tz=FROM_FILE + "Asia/Tokyo"), periods=300),
         pd.timedelta_range("1ns", periods=300, freq="7h"),
         pd.Index([uuid.UUID(int=i) for i in range(300)]),
         pd.Index([datetime.time(i % 24) for i in range(300)]),
