@@ -108,6 +108,15 @@ def column_titles(alpha: float, label: str, use_t: bool) -> dict[str, str]:
     return {name: name for name in _FORMATS} | titles | limits
 
 
+def _cells(table: pd.DataFrame, name: str) -> list[str]:
+    """Format a column. A test that does not apply to an estimate with an error is left blank."""
+    if name not in table:
+        return [""] * len(table)
+    untested = table[name].isna() & table["se"].notna() if name in ("z", "pvalue") else None
+    cells = np.array([_FORMATS[name](value) for value in table[name]], object)
+    return (cells if untested is None else np.where(untested, "", cells)).tolist()
+
+
 def estimate_section(
     blocks: Iterable[tuple[str, pd.DataFrame]], alpha: float, label: str = "coef", title: str = ""
 ) -> Section:
@@ -120,10 +129,7 @@ def estimate_section(
     titles = column_titles(alpha, label, "df" in names)
     rows = [["", *(titles[name] for name in names)]] if blocks else []
     for heading, table in blocks:
-        columns = [
-            map(_FORMATS[name], table[name]) if name in table else [""] * len(table)
-            for name in names
-        ]
+        columns = [_cells(table, name) for name in names]
         rows += [[heading]] * bool(heading)
         rows += map(list, zip(map(str, table.index), *columns))
     return Section("table", rows, title)

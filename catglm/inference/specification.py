@@ -233,10 +233,13 @@ class Specification(ABC):
         """The columns that `estimable` checks if new data have them, though they have no effect."""
         return []
 
-    def read(self, scope: Scope) -> NewRows:
+    def _claim_covariates(self, scope: Scope) -> None:
         claim_all(scope, [*self.variables, *self.other_columns])
         for name in self.aliased_variables:
             scope.claim(name, data_only=True)
+
+    def read(self, scope: Scope) -> NewRows:
+        self._claim_covariates(scope)
         rows = complete_rows(scope)
         offsets = {name: numbers(rows.table.columns[name], "offset") for name in self.other_columns}
         optional = self._optional(scope, rows.table, rows.complete)
@@ -295,7 +298,7 @@ class Specification(ABC):
     def observe(self, data: Any, offset: Any = None) -> Observations:
         scope = self.open(data, offset)
         scope.require_memory("Scoring new data")
-        claim_all(scope, [*self.variables, *self.other_columns])
+        self._claim_covariates(scope)
         gatherer = self._gatherer_for(scope)
         part = gatherer.clean(scope)
         optional = self._optional(scope, part.table, part.positions)

@@ -37,3 +37,9 @@ def test_a_level_that_a_node_lacks(data, coding):
     assert found.isna().to_numpy().tolist() == [[False] * 4, [False, False, True, True]]
     root = catglm("y ~ x + g", rows.assign(y=rows.y.astype(int).clip(upper=2)), ratio="cumulative")
     np.testing.assert_allclose(found[[0, 1]], root.predict(new)[[0, 1]], atol=1e-7)
+
+
+def test_scores_on_rows_that_break_a_relation(data):
+    fit = catglm("y ~ x + twice", data.assign(twice=2 * data.x))
+    with pytest.warns(EstimabilityWarning):
+        assert fit.prediction_scores(data.assign(twice=0.0)).isna().all()
