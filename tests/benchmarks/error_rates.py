@@ -155,7 +155,7 @@ def survey_outcomes(design, rng):
     rows = pd.DataFrame({"y": y, "x": x, "arm": arm, "old": subgroup, "w": 1 / kept, "psu": psu})
     rows = rows.assign(stratum=psu // 2)[rng.random(len(psu)) < kept]
     if design == "subpopulation":
-        rows["w"] *= (rng.random(2 * N_STRATA) < 0.7)[rows.psu] & (rng.random(len(rows)) < 0.7)
+        rows["w"] *= (rng.random(2 * N_STRATA) < 0.85)[rows.psu] & (rng.random(len(rows)) < 0.7)
     options = {"sampling_weights": "w", **survey_options(design, rows, rng)}
     fit = catglm("y ~ x + C(arm) + C(old)", rows, ratio="cumulative", **options)
     overall, within = (fit.standardized("arm", which="mean", within=v) for v in (None, "old"))
@@ -203,7 +203,7 @@ def table_of(draws):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--sets", type=int, default=500)
+    parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
     for name, function, designs, multiple in TABLES:

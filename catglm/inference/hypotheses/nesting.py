@@ -120,10 +120,11 @@ def _repeats_by_name(small: Fit, large: Fit, table: Table) -> bool:
         large.components[node].specification.start_from(part.specification, own)
         for (node, part), own in zip(small.components.items(), np.split(params, sizes))
     ]
-    if any(own is None for own in restated):
+    found = [own for own in restated if own is not None]
+    if len(found) < len(restated):
         return False
     wanted = _likelihoods_by_position(small, params)
-    return np.allclose(_likelihoods_by_position(large, np.hstack(restated)), wanted, 1e-9, 0)
+    return np.allclose(_likelihoods_by_position(large, np.hstack(found)), wanted, 1e-9, 0)
 
 
 def is_nested(small: Fit, large: Fit, order: Array) -> bool:

@@ -157,6 +157,7 @@ class Revisions:
         try:
             wider = fit.specification.revised(dict.fromkeys(terms, effect))
             start = wider.start_from(fit.specification, fit.estimate.params)
+            assert start is not None  # Nothing is aliased, so the wider model extends the fit.
             model = fit.model.of(wider, fit.sample)
             _, score, information = model.derivatives(start, "observed")
         except FitError:

@@ -93,7 +93,7 @@ class Leverage:
         loads = directions @ self.vectors.T
         rest = np.eye(q) - (loads * self.shares) @ loads.swapaxes(1, 2)
         # The small shares go to the clusters in proportion to what their large ones leave out.
-        room = 1 - np.add.reduceat((loads**2).sum(axis=1), self.bounds[:-1], axis=1)
+        room = 1 - np.add.reduceat((loads**2).sum(axis=1), self.bounds[:-1], axis=1) / q
         n_small = self.n_clusters - room.shape[1]
         rest = rest[..., None] / np.maximum(room.sum(axis=1) + n_small, _NULL).reshape(-1, 1, 1, 1)
         seen = most / self.n_clusters

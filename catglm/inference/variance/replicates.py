@@ -50,12 +50,12 @@ def replicate_weights(rows: Observations) -> Array:
             " lie in too few clusters for a variance."
         )
     typical, relative = replicates.mean(axis=1), weights / weights.mean() - 1
-    if 0.5 < typical.mean() < 2 and relative.std() > _UNEQUAL_WEIGHTS:
-        if typical @ relative < _MULTIPLIER_SLOPE * typical.mean() * (relative @ relative):
-            raise ValueError(
-                "The replicate weights are near 1 and do not follow sampling_weights, so they are"
-                " multipliers. Multiply each column by the sampling weight first."
-            )
+    telling = 0.5 < typical.mean() < 2 and relative.std() > _UNEQUAL_WEIGHTS
+    if telling and typical @ relative < _MULTIPLIER_SLOPE * typical.mean() * (relative @ relative):
+        raise ValueError(
+            "The replicate weights are near 1 and do not follow sampling_weights, so they are"
+            " multipliers. Multiply each column by the sampling weight first."
+        )
     return replicates * (weights.sum() / totals)
 
 

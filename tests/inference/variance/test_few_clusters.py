@@ -73,6 +73,15 @@ def test_a_joint_test_ignores_how_it_is_written():
     assert pvalues == pytest.approx([pvalues[0]] * 3)
 
 
+def test_a_joint_test_on_identical_clusters_has_all_their_df():
+    rows = pd.concat([trial(2, 1).assign(c=copy) for copy in range(9)], ignore_index=True)
+    # Moving one response in each cluster lets their totals differ, and their shares hardly.
+    rows.loc[rows.index % 61 == 0, "y"] = 3 - rows.y
+    assert catglm("y ~ t + x", rows, **CLUSTERED).wald_test("t, x").df_denom == pytest.approx(
+        7, 0.01
+    )
+
+
 def test_a_few_treated_among_very_many_clusters_are_noticed():
     df = catglm("y ~ t + x", trial(3000, 4, size=8), **CLUSTERED).summary_frame().df
     assert df["t"] < 4 < 1000 < df["x"]
