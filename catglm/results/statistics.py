@@ -61,7 +61,7 @@ class FitStatistics:
 
     @property
     def llr_pvalue(self) -> float:
-        """The p-value of `llr`. It is refused for clustered rows, which `llr` takes as independent."""
+        """The p-value of `llr`. It is refused for clustered rows."""
         require_likelihood(self._fit, "A likelihood ratio test", "wald_test() or anova()")
         return wald.chi2_pvalue(self.llr, self.df_model)
 

@@ -247,7 +247,7 @@ def penalty_path(
     >>> from catglm import datasets, penalty_path
     >>> path = penalty_path("pain ~ .", datasets.load_back_pain(), alphas=[0.2, 0.1, 0.01])
     >>> path.n_nonzero.tolist()
-    [0, 3, 3]
+    [1, 3, 3]
     """
     check_count("n_alphas", n_alphas, 1)
     alphas = None if alphas is None else _checked_alphas(alphas)

@@ -1,9 +1,8 @@
-"""Time every feature on small, large and wide inputs, and the growth with the number of rows.
+"""Time each ratio and cdf, the searches, and the growth with the number of rows.
 
 python tests/benchmarks/features.py [--write]
 """
 
-import io
 import os
 import subprocess
 import sys
@@ -17,11 +16,10 @@ from run import duration, publish
 from scipy import stats
 from workloads import back_pain, nominal, ordinal
 
-from catglm import catglm, compare, load, lr_test, search_tree, stepwise
+from catglm import catglm, compare, search_tree, stepwise
 
 RATIOS = ["reference", "adjacent", "sequential", "cumulative"]
 CDFS = ["logistic", "normal", "laplace", "cauchy", "gumbel_min", "gumbel_max", "student(3)"]
-TREE = "(1, (2, 3, 4), 5)"
 fit = partial(catglm, ratio="cumulative")
 
 
@@ -54,44 +52,6 @@ def families():
         yield cdf if isinstance(cdf, str) else "scipy's hypsecant", *map(duration, times)
 
 
-def round_trip(result):
-    result.save(file := io.BytesIO())
-    return load(io.BytesIO(file.getvalue()))
-
-
-def tools(data):
-    result = fit("y ~ .", data)
-    smaller = fit("y ~ . - x1", data)
-    groups = np.arange(len(data)) // 10
-    rare = data.assign(x1=(data.y == 1) & (np.arange(len(data)) % 5 == 0))
-    nodes = [data.assign(y=data.y.replace({3: 2, 4: 2})), data[data.y.between(2, 4)]]
-    return {
-        "fit": lambda: fit("y ~ .", data),
-        "fit, separated": lambda: fit("y ~ .", rare),
-        "fit, Jeffreys penalty": lambda: fit("y ~ .", data, penalty="jeffreys"),
-        "fit, stereotype": lambda: catglm("y ~ stereotype(.)", data, ratio="reference"),
-        "fit, clustered": lambda: fit(
-            "y ~ .", data, cov_type="cluster", cov_kwds={"groups": groups}
-        ),
-        "fit, tree of two nodes": lambda: fit("y ~ .", data, tree=TREE),
-        "the same nodes, separately": lambda: [fit("y ~ .", rows) for rows in nodes],
-        "summary": lambda: str(result.summary()),
-        "predict": lambda: result.predict(data),
-        "get_prediction": lambda: result.get_prediction(data).conf_int(),
-        "get_margeff": result.get_margeff,
-        "lr_test": lambda: lr_test(smaller, result),
-        "one profile interval": lambda: result.conf_int(method="profile", names="x1"),
-        "goodness_of_fit": result.goodness_of_fit,
-        "save and load": lambda: round_trip(result),
-    }
-
-
-def sizes():
-    columns = [tools(ordinal(n, p, seed=12)) for n, p in ((300, 4), (200_000, 20), (20_000, 300))]
-    for name in columns[0]:
-        yield name, *(duration(seconds(column[name])) for column in columns)
-
-
 def import_seconds():
     code = (
         "import time, statsmodels.base.model; t = time.time(); import catglm; print(time.time()"
@@ -115,13 +75,12 @@ def others():
     million = ordinal(1_000_000, 10, seed=16)
     million["y"] = np.digitize(million.x1 + million.x2, [-1, 0, 1])
     quiet = {"progress": False}
-    result = fit("y ~ .", medium)
     jobs = {
         "multinomial logit, 30,000 x 10, J = 30": lambda: catglm("y ~ .", wide, ratio="reference"),
         "cumulative, 200,000 x 10, J = 20,000": lambda: fit("y ~ .", many).bse,
         "complete separation, 1,000,000 x 10": lambda: fit("y ~ .", million),
-        "anova, 20,000 x 8": result.anova,
-        "parallel_test, 20,000 x 8": result.parallel_test,
+        "Jeffreys' penalty, 20,000 x 8": lambda: fit("y ~ .", medium, penalty="jeffreys"),
+        "stereotype, 20,000 x 8": lambda: catglm("y ~ stereotype(.)", medium, ratio="reference"),
         "stepwise, 20,000 x 8": lambda: stepwise("y ~ .", medium, ratio="cumulative", **quiet),
         "compare, 56 models on back pain": lambda: compare("y ~ .", pain, cdfs=CDFS, **quiet),
         "the same 56 by separate calls": lambda: [
@@ -152,7 +111,6 @@ def growth():
 
 TABLES = {
     "families": (["cdf", *RATIOS], families),
-    "sizes": (["feature", "300 x 4", "200,000 x 20", "20,000 x 300"], sizes),
     "others": (["job", "time"], others),
     "growth": (["rows", "time", "peak extra memory", "multiple of X"], growth),
 }

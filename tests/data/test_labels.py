@@ -140,6 +140,7 @@ def test_a_stata_file_with_a_labelled_top_value(t):
         catglm("y ~ age", pd.read_stata(io.BytesIO(file.getvalue())), ratio="cumulative")
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot read a recent dateutil's zones")
 def test_a_time_zone_survives_saving(t):
     t["at"] = pd.Timestamp("2020-06-01", tz="dateutil/Asia/Tokyo") + pd.to_timedelta(12 * t.g, "h")
     (fit := catglm("y ~ at.dt.hour", t)).save(file := io.BytesIO())

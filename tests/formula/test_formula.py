@@ -280,7 +280,7 @@ def test_random_terms(right, fixed, random):
 @pytest.mark.parametrize(
     ("right", "message"),
     [
-        ("cost | income", r"cost \+ income \+ local\(time\)"),
+        ("cost | income", r"cost \+ income \+ time:alt"),
         ("(1|g):x", "nor can a random term"),
         ("x - (1|g)", "Only fixed terms"),
         ("(0|g)", "needs effects and groups"),

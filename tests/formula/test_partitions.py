@@ -10,6 +10,8 @@ from catglm import SeparationWarning, catglm, choice_glm, compare, load, lr_test
 from catglm.formula.partitions import PartitionedRows, _unchanged, _usable_rows
 
 pytestmark = [
+    # Some tests choose the synchronous scheduler while the module's cluster is up.
+    pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler"),
     pytest.mark.xdist_group("dask"),
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
 ]

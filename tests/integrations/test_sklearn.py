@@ -47,7 +47,10 @@ def wide(n=120, p=200, n_classes=4):
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_ridge_is_logistic_regression(n_classes, class_weight, storage):
     x, y, weights = wide(n_classes=n_classes)
-    peer = LogisticRegression(C=0.5, tol=1e-12, solver="newton-cg", class_weight=class_weight)
+    # Before version 1.7, scikit-learn balances the counts of the classes and not their weights.
+    totals = pd.Series(weights).groupby(y).sum()
+    spelled = dict(totals.mean() / totals) if class_weight == "balanced" else class_weight
+    peer = LogisticRegression(C=0.5, tol=1e-12, solver="newton-cg", class_weight=spelled)
     peer.fit(x, y, weights)
     total = weights @ np.where(y == "b", 3.0, 1.0) if class_weight == {"b": 3.0} else weights.sum()
     ours = CatGLMClassifier(

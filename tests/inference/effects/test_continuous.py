@@ -79,7 +79,7 @@ def test_no_tool_holds_categories_by_categories():
 def test_a_quantile_is_the_first_value_that_reaches_its_share(small, q, x):
     row = {"x": x, "g": "a"}
     value = small.predict(row, "quantile", q=q).item()
-    before, at = small.predict(row, "exceedance", threshold=[value - 1e-8, value]).iloc[0]
+    before, at = small.predict(row, "exceedance", threshold=[value * (1 - 1e-7), value]).iloc[0]
     assert 1 - before < q <= 1 - at + 1e-9
 
 

@@ -28,6 +28,8 @@ def textbook(rows, utility, lambdas):
     return weight / overall.transform("sum"), np.log(overall.sum())
 
 
+# Only the model is used, so it does not matter if a small sample has no maximum.
+@pytest.mark.filterwarnings("ignore::catglm.SeparationWarning", "ignore::catglm.ConvergenceWarning")
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.integers(0, 100), st.floats(0.2, 1.5), st.floats(0.2, 1.5))
 def test_the_model_is_the_textbook_s(choices, seed, low, high):
