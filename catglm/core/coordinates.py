@@ -30,6 +30,17 @@ class Coordinates:
     def check_representable(self, params: Array) -> None:
         """Refuse working parameters whose public values would overflow."""
 
+    def n_apart(self, params: Array) -> int:
+        """Count leading parameters that each move only their own public one. They can be many."""
+        return 0
+
     def units(self, params: Array) -> Array:
         """Return how far each public parameter moves for a unit move in working parameters."""
         return np.ones(len(params))
+
+
+class Unchanged(Coordinates):
+    """The identity, in which every parameter is known to stand apart."""
+
+    def n_apart(self, params: Array) -> int:
+        return len(params)

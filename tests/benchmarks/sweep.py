@@ -114,7 +114,7 @@ def round_trip(fit):
     return load(io.BytesIO(file.getvalue()))
 
 
-def tools(fit, smaller):
+def tools(fit, smaller, which):
     """Return each tool that is not a loop of refits by its nature, as the bootstrap is."""
     slope = fit.params.filter(like="x1").index[0]
     plain = (
@@ -140,8 +140,8 @@ def tools(fit, smaller):
             "shares": fit.shares,
         }
     return common | {
-        "get_margeff": fit.get_margeff,
-        "standardized": lambda: fit.standardized("x1"),
+        "get_margeff": lambda: fit.get_margeff(which=which),
+        "standardized": lambda: fit.standardized("x1", which=which),
         "mean": lambda: fit.get_prediction(which="mean"),
         "quantile": lambda: fit.get_prediction(which="quantile"),
     }
@@ -173,15 +173,16 @@ def sweep(shape):
     """Return the time of the fit with its predictions, and each tool's as a multiple of that."""
     data, formula, fit = shape()
     fits, continuous = [], data.y.nunique() > len(data) / 2
+    which = "mean" if continuous else "prob"
 
     def fit_and_predict():
         fits.append(result := fit(formula, data))
-        return result.bse, result.predict(which="mean" if continuous else "prob")
+        return result.bse, result.predict(which=which)
 
     base = seconds(fit_and_predict)
     times = {
         name: seconds(tool)
-        for name, tool in tools(fits[-1], fit(formula.replace(" + x4", "", 1), data)).items()
+        for name, tool in tools(fits[-1], fit(formula.replace(" + x4", "", 1), data), which).items()
         if not (continuous and name in BY_ROW_AND_CATEGORY)
     }
     return base, pd.Series(times, dtype=float).dropna().sort_values(ascending=False) / base

@@ -117,3 +117,18 @@ def test_errors_keep_five_digits_when_the_last_step_is_taken_on_trust():
     quick, exact = (catglm("y ~ .", rows, ratio="cumulative", tol=tol) for tol in (None, 1e-14))
     np.testing.assert_allclose(quick.bse, exact.bse, rtol=1e-5)
     assert np.abs((quick.params - exact.params) / exact.bse).max() < 1e-6
+
+
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_a_profile_on_a_continuous_response_needs_no_square_matrix(shift):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 6000))
+    rows = {"x": x + shift, "z": x + z, "y": x + rng.logistic(size=6000)}
+    fit = catglm("y ~ x + z", rows, ratio="cumulative")
+    tracemalloc.start()
+    limits = fit.conf_int(method="profile", names="x").loc["x"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6000**2
+    held = catglm("y ~ z", rows, ratio="cumulative", offset=limits[0] * x)
+    assert 2 * (fit.llf - held.llf) == pytest.approx(3.841459, abs=1e-3)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.information import DenseInformation
+from catglm.core.information import BorderedInformation, DenseInformation, Information
 from catglm.core.likelihood import Evaluation
 from catglm.core.optimize.objective import Objective, Penalized
 from catglm.core.optimize.solver import Settings, maximize
@@ -28,6 +28,17 @@ class ProfilePoint(NamedTuple):
     slope: float
 
 
+def _stiffened(information: Information, pull: Array) -> Information:
+    """Add pull pull', without forming a dense matrix if the information has a cheaper form."""
+    if np.count_nonzero(pull) == 1:
+        return information.damped(pull**2)
+    if isinstance(information, BorderedInformation):
+        intercepts, slopes = np.split(pull, [len(information.diagonal)])
+        if not intercepts.any():
+            return information._replace(corner=information.corner + np.outer(slopes, slopes))
+    return DenseInformation(information.dense() + np.outer(pull, pull))
+
+
 @dataclass(frozen=True, eq=False)
 class _Pulled(Penalized):
     """An objective with one public parameter drawn towards a target by a spring."""
@@ -40,14 +51,20 @@ class _Pulled(Penalized):
     def exact_curvature(self) -> bool:
         return self.inner.exact_curvature
 
+    def _gradient(self, params: Array) -> Array:
+        """Differentiate the public parameter in the working ones."""
+        others = np.arange(self.coordinates.n_apart(params), len(params))
+        moved = np.union1d(others, [self.index])
+        directions = np.zeros((len(params), len(moved)))
+        directions[moved, np.arange(len(moved))] = 1.0
+        return directions @ self.coordinates.push(params, directions)[self.index]
+
     def evaluate(self, params: Array, information: str | None = None) -> Evaluation:
         point, coordinates = self.inner.evaluate(params, information), self.coordinates
         stretch = coordinates.to_public(params)[self.index] - self.target
-        gradient = coordinates.push(params, np.eye(len(params)))[self.index]
-        matrix = point.information
+        gradient, matrix = self._gradient(params), point.information
         if matrix is not None:
-            spring = self.stiffness * np.outer(gradient, gradient)
-            matrix = DenseInformation(matrix.dense() + spring)
+            matrix = _stiffened(matrix, math.sqrt(self.stiffness) * gradient)
         score = point.score - self.stiffness * stretch * gradient
         return Evaluation(params, point.value - self.stiffness * stretch**2 / 2, score, matrix)
 

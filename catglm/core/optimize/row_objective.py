@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from catglm.core import Array
-from catglm.core.coordinates import Coordinates
+from catglm.core.coordinates import Coordinates, Unchanged
 from catglm.core.distributions.cdfs import NORMAL_LIMIT, Cdf, Normal, Student, StudentFamily
 from catglm.core.likelihood import Evaluation, Likelihood
 from catglm.core.optimize.objective import Objective
@@ -104,7 +104,7 @@ class RowObjective(Objective):
 
     @property
     def coordinates(self) -> Coordinates:
-        return self.likelihood.basis or Coordinates()
+        return self.likelihood.basis or Unchanged()
 
     def constraints(self) -> Ordering | None:
         return Ordering(self.likelihood, self.source) if self.likelihood.can_cross else None

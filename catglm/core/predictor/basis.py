@@ -143,6 +143,9 @@ class Basis(Coordinates):
             pushed[:, part] = self._pushed(params, directions[:, part].T).T
         return pushed
 
+    def n_apart(self, params: Array) -> int:
+        return self.predictor.positions["intercept"].stop
+
     def units(self, params: Array) -> Array:
         squares = np.zeros(len(params))
         for part in block_slices(len(params), 8 * len(params)):

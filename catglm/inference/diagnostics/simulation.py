@@ -9,6 +9,7 @@ import pandas as pd
 
 from catglm.core import Array
 from catglm.inference.diagnostics.cells import each_block
+from catglm.inference.effects.curves import Curves
 from catglm.inference.effects.outcomes import category_index, outcome_of
 from catglm.inference.effects.prediction import (
     INESTIMABLE,
@@ -75,6 +76,8 @@ def simulate(
 
     if shared:
         codes = np.vstack([_inverted(redrawn(), uniform[None]) for uniform in uniforms])
+    elif curves := Curves.of(specification):
+        codes = curves.reaching(uniforms, params, table)[0].astype(float)
     else:
         codes = np.hstack(list(each_block(on_block, specification, len(table))))
     _, gaps = find_gaps(

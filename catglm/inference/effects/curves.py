@@ -116,7 +116,7 @@ class Curves:
         return self._view(labels, partial(self._expand_mean, scores))
 
     def reaching(self, shares: Array, params: Array, table: Table) -> tuple[Array, Any]:
-        """Return the first category that reaches each share, and a function for P(Y <= j)."""
+        """Return the first category that reaches each share (m, 1 or n), and P(Y <= j)."""
         cdf, intercepts = self.specification.likelihood.cdf, params[: self._q]
         index = self._index(params, table).values
 
@@ -124,4 +124,4 @@ class Curves:
             below = np.exp(cdf.terms(intercepts.take(at, mode="clip") + index).log_cdf)
             return np.where(at < self._q, below, 1.0)
 
-        return intercepts.searchsorted(cdf.quantile(shares)[:, None] - index), heights
+        return intercepts.searchsorted(cdf.quantile(shares) - index), heights

@@ -105,7 +105,7 @@ class Quantiles(Outcome):
     def values(self, params: Array, table: Table) -> Array:
         if self.curves is None:
             return self.invert(super().values(params, table))
-        reached, heights = self.curves.reaching(self._targets, params, table)
+        reached, heights = self.curves.reaching(self._targets[:, None], params, table)
         return self._placed(reached, heights, heights)
 
 

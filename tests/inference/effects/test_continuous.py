@@ -119,3 +119,10 @@ def test_labels_and_missing_rows(small, t):
 def test_refusals(t, which, options, message):
     with pytest.raises(ValueError, match=message):
         catglm("y ~ g", t).predict(which=which, **options)
+
+
+def test_a_draw_is_the_same_with_and_without_the_shared_curve(monkeypatch):
+    fit = catglm("y ~ x + g", measured(1200), ratio="cumulative")
+    quick = fit.simulate(draws=2)
+    monkeypatch.setattr("catglm.inference.effects.curves._MANY_CATEGORIES", 10_000)
+    pd.testing.assert_frame_equal(quick, fit.simulate(draws=2))
