@@ -160,6 +160,8 @@ def survey_outcomes(design, rng):
     fit = catglm("y ~ x + C(arm) + C(old)", rows, ratio="cumulative", **options)
     overall, within = (fit.standardized("arm", which="mean", within=v) for v in (None, "old"))
 
+    truth = {"x": SLOPE, "C(arm)[T.1]": ARM, "C(old)[T.1]": 0}
+
     def last(estimates):
         return estimates.summary_frame()[["lower", "upper"]].iloc[-1]
 
@@ -172,8 +174,7 @@ def survey_outcomes(design, rng):
         "interval for an effect in a subgroup": covers(
             last(within.differences), true_mean(1, 1) - true_mean(0, 1)
         ),
-        "joint test of the three slopes": fit.wald_test((np.eye(6)[3:], [SLOPE, ARM, 0])).pvalue
-        < 0.05,
+        "joint test of the three slopes": fit.wald_test(truth).pvalue < 0.05,
     }
 
 

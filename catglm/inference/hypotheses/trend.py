@@ -101,7 +101,7 @@ class TrendScores(NamedTuple):
         """Test some terms' trends, while allowing for those of others."""
         own, other = (np.array([term in some for term in self.terms]) for some in (tested, free))
         adjust, shared = np.eye(len(own))[own], self.information[other]
-        adjust[:, other] = -np.linalg.lstsq(shared[:, other], shared[:, own])[0].T
+        adjust[:, other] = -np.linalg.lstsq(shared[:, other], shared[:, own], rcond=None)[0].T
         if not own.any():
             return JointTest(0.0, 0)
         root = square_root(adjust @ self.variance @ adjust.T)

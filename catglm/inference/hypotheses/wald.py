@@ -85,12 +85,6 @@ def combination_root(fit: Fit, combinations: Array, cov_p: Any = None) -> Array:
     return root
 
 
-def combination_errors(fit: Fit, combinations: Array) -> tuple[Array, Array]:
-    """Return the standard errors and the df of linear combinations (m, k); NaN for none."""
-    errors = np.linalg.norm(combination_root(fit, combinations), axis=1)
-    return errors, combination_df(fit, combinations)
-
-
 def quadratic_form(values: Array, root: Array) -> tuple[float, int]:
     """Return values' (root root')^- values, and the rank of that covariance."""
     if np.isnan(root).any():

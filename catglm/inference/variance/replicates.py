@@ -36,6 +36,8 @@ _SCALES: dict[str, Callable[[int, float], float]] = {
 # Whole weights rise with the full-sample weight on a slope of 1, and multipliers on a slope of 0.
 _MULTIPLIER_SLOPE = 0.3
 _UNEQUAL_WEIGHTS = 0.1
+# Columns that differ from a combination of others only by rounding add no df.
+_DEPENDENT = 1e-10
 
 
 def replicate_weights(rows: Observations) -> Array:
@@ -122,7 +124,8 @@ class Replicated(Variance):
         """Return the stated df, or the rank of the weights less 1."""
         if self.df is not None:
             return self.df
-        return max(int(np.linalg.matrix_rank(replicates.T @ replicates, rtol=1e-10)) - 1, 1)
+        values = np.linalg.eigvalsh(replicates.T @ replicates)
+        return max(int((values > _DEPENDENT * values[-1]).sum()) - 1, 1)
 
     def _changes(self, rows: Observations, total: Total) -> Array:
         """Return the scaled change in a total from the full sample to each replicate, (size, R)."""
