@@ -9,7 +9,7 @@ PARAMETERS = 5_000
 BORDER_CELLS = PARAMETERS**2
 # A lasso or ridge forms no square matrix of all its parameters.
 PENALIZED_PARAMETERS = 5_000_000
-COLUMNS = LEVELS = 1_000_000
+COLUMNS = 1_000_000
 # The numbers that X may store beyond one for each value that it is made from: 4 GB.
 DESIGN_CELLS = 500_000_000
 CATEGORIES = 100_000

@@ -106,7 +106,7 @@ class Likelihood:
             parts = design.information(terms.information, rows.weights, score)
             if shape is not None:
                 own_bend = shape.shift_by_shape - shape.shift * shape.shift_by_eta
-                parts.corner[-1, -1] -= (score * own_bend).sum()
+                parts = parts.plus_last(-(score * own_bend).sum())
         elif information == "expected":
             if self.ratio.paired:
                 cdf, eta, design, _ = self.linearize(params, rows)

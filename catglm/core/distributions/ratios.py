@@ -55,10 +55,6 @@ class Ratio(ABC):
         """Return the expected information about eta (q, n)."""
 
     @abstractmethod
-    def n_rivals(self, n_equations: int) -> int:
-        """Count the ways to miss a response."""
-
-    @abstractmethod
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
         """Return the log probability of each way to miss `rows.y`; NaN where there is none."""
 
@@ -136,9 +132,6 @@ class _Softmax(Ratio):
     def expected_information(self, cdf: Cdf, eta: Array, rows: Rows) -> RowInformation:
         log_odds, slope, _ = cdf.log_odds(eta)
         return self._information(self._softmax(log_odds, rows)[0], slope)
-
-    def n_rivals(self, n_equations: int) -> int:
-        return n_equations + 1
 
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
         possible = _counting(len(eta) + 1) != rows.y
@@ -262,9 +255,6 @@ class Sequential(Ratio):
         below, above = terms.hazards()
         return RowInformation(np.exp(self._log_reach(terms)[:-1]) * below * above)
 
-    def n_rivals(self, n_equations: int) -> int:
-        return n_equations
-
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
         terms = cdf.terms(eta)
         side = self._side(_counting(len(eta)), rows.y)
@@ -335,9 +325,6 @@ class Cumulative(Ratio):
         pdf, band = np.exp(log_pdf), np.zeros_like(eta)
         band[:-1] = -above[:-1] * pdf[1:]
         return RowInformation(pdf * (above + below), band)
-
-    def n_rivals(self, n_equations: int) -> int:
-        return 2
 
     def rivals(self, cdf: Cdf, eta: Array, rows: Rows) -> Array:
         terms = cdf.terms(eta)

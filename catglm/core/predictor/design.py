@@ -99,6 +99,12 @@ class InformationParts(NamedTuple):
         """Whether the whole is better kept sparse."""
         return not (isinstance(self.diagonal, np.ndarray) and isinstance(self.corner, np.ndarray))
 
+    def plus_last(self, amount: float) -> InformationParts:
+        """Add to the information about the last coefficient."""
+        added = np.append(np.zeros(self.corner.shape[0] - 1), amount)
+        diagonal = sparse.diags_array if sparse.issparse(self.corner) else np.diag
+        return self._replace(corner=self.corner + diagonal(added))
+
     def bordered(self) -> tuple[Array, Array, Array, Array]:
         """Return the diagonal, band, border and corner, if the intercepts are the only locals."""
         band = np.zeros(len(self.diagonal) - 1) if self.band is None else self.band[:-1, 0]
