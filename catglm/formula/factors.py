@@ -152,7 +152,8 @@ class Factor:
                 raise ValueError(
                     f"{self.code} has levels that the fit never saw: {listing(unknown)}."
                     f"{spelled_alike(unknown, self.levels)} Its levels are {listing(self.levels)}."
-                    " To predict such rows anyway, pass unseen='nan', 'reference' or 'average'."
+                    " To predict such rows anyway, pass unseen='nan', 'reference' or 'average',"
+                    " unless the factor varies within the cases of a choice."
                 )
             return codes
         if (

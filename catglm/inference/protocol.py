@@ -48,6 +48,9 @@ class Fit(Protocol):
     def approximated_like(self, other: Fit) -> Fit:
         """Return this fit, with any integral approximated as roughly as the other's."""
 
+    def extends(self, smaller: Fit) -> bool:
+        """Tell whether this fit has every random effect and nest that a smaller one has."""
+
     def score(self) -> Array:
         """Return the gradient of the log-likelihood at the estimates."""
 

@@ -331,6 +331,11 @@ class ComponentSpecification(Specification):
     def likelihood(self) -> Likelihood:
         """The likelihood in the public parameters."""
 
+    @property
+    @abstractmethod
+    def confounded(self) -> set[str]:
+        """The columns of factors whose coefficients depend on which aliased column was dropped."""
+
     @abstractmethod
     def start_from(self, other: Any, params: Array) -> Array | None:
         """Restate another model's estimates as this one's, or return None if they do not fit in."""

@@ -120,6 +120,10 @@ class BaseFit(ABC):
         """See `Fit.approximated_like`."""
         return self
 
+    def extends(self, smaller: Fit) -> bool:
+        """See `Fit.extends`."""
+        return self.specification.extends(smaller.specification)
+
     def score(self) -> Array:
         """Return the gradient of the log-likelihood at the estimates."""
         return self.model.score(self.estimate.params)

@@ -13,7 +13,7 @@ import pandas as pd
 from catglm.core import Array
 from catglm.formula.encoder import Regressor
 from catglm.inference.effects.meanings import CURVE, INTERACTION, Meanings
-from catglm.inference.effects.odds_ratios import OddsRatios, log_odds_ratios
+from catglm.inference.effects.odds_ratios import OddsRatios, blanks, log_odds_ratios
 from catglm.inference.parameters import SLOPES, Parameter
 from catglm.inference.protocol import fit_of
 from catglm.inference.report import child_labels
@@ -123,9 +123,10 @@ class _Describer:
 
     def coefficients(self) -> Iterator[tuple[_Label, Array]]:
         """Yield each slope."""
-        for parameter, numbers in self._parameters():
-            if parameter.effect in SLOPES:
-                yield self._slope(parameter, self._sides(parameter)), numbers
+        slopes = [pair for pair in self._parameters() if pair[0].effect in SLOPES]
+        known = blanks(self.fit.components, [parameter for parameter, _ in slopes])
+        for (parameter, numbers), factor in zip(slopes, known):
+            yield self._slope(parameter, self._sides(parameter)), numbers * factor
 
     def others(self, comparison: str) -> Iterator[tuple[_Label, Array]]:
         """Yield what is neither a slope nor an intercept, under one comparison."""

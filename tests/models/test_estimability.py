@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from catglm import EstimabilityWarning, catglm
+from catglm import EstimabilityWarning, catglm, publication_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::catglm.AliasingWarning")
 
@@ -43,3 +43,15 @@ def test_scores_on_rows_that_break_a_relation(data):
     fit = catglm("y ~ x + twice", data.assign(twice=2 * data.x))
     with pytest.warns(EstimabilityWarning):
         assert fit.prediction_scores(data.assign(twice=0.0)).isna().all()
+
+
+def test_no_odds_ratio_against_a_cell_without_rows(data):
+    rows = data.assign(h=np.where(data.z > data.z.median(), "v", "u"))
+    fit = catglm("y ~ g * h", rows[(rows.g != "a") | (rows.h != "u")])
+    with pytest.warns(EstimabilityWarning):
+        assert fit.odds_ratios().odds_ratio.isna().all()
+    with pytest.warns(EstimabilityWarning):
+        table = publication_table(fit, exponentiate=False)
+    assert " to " not in table.to_string()
+    kept = catglm("y ~ g * h", rows[(rows.g != "c") | (rows.h != "v")])
+    np.testing.assert_allclose(kept.odds_ratios().odds_ratio, np.exp(kept.params[3:]))

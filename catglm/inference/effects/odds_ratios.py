@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from catglm.core import Array
 from catglm.inference.effects.averages import Averager
 from catglm.inference.effects.coefficients import slope_estimates
 from catglm.inference.effects.contrasts import Pairs, adjustment, warn_of_averages
@@ -31,8 +32,8 @@ from catglm.inference.effects.table import heading
 from catglm.inference.effects.variables import chosen_columns, describe_variable, factors_of
 from catglm.inference.hypotheses.intervals import conf_int
 from catglm.inference.parameters import Parameter, qualified
-from catglm.inference.protocol import Fit
-from catglm.messages import check_choice
+from catglm.inference.protocol import Component, Fit
+from catglm.messages import EstimabilityWarning, check_choice, warn
 
 _PURPOSE = "An odds ratio by variable"
 
@@ -86,11 +87,25 @@ def _row_names(rows: list[Row]) -> pd.Index:
     return pd.Index([qualified(row.parameter.node, row.parameter.name) for row in rows])
 
 
+def blanks(parts: Mapping[str | None, Component], parameters: Sequence[Parameter]) -> Array:
+    """Return 1 for each coefficient, or NaN if the data lack the comparison that it names."""
+    confounded = {node: part.specification.confounded for node, part in parts.items()}
+    lacking = np.array([p.column in confounded[p.node] for p in parameters], bool)
+    if lacking.any():
+        warn(
+            f"{lacking.sum():,} of these comparisons are NaN: they need a level or a combination of"
+            " levels that the fitted data lack. Choose a baseline that occurs, or use variable=.",
+            EstimabilityWarning,
+        )
+    return np.where(lacking, np.nan, 1.0)
+
+
 def _of_coefficients(meanings: list[Meanings], by_cut: bool) -> OddsRatios:
     parts, rows = [], []
     for own in meanings:
         parameters, estimates = slope_estimates(own.part, by_cut)
-        parts.append(estimates._replace(values=estimates.values * own.direction))
+        signs = own.direction * blanks({None: own.part}, parameters)
+        parts.append(estimates._replace(values=estimates.values * signs))
         kind = None if own.obstacle else own.kind
         rows += [Row(p._replace(node=own.node), *own.of(p), kind) for p in parameters]
     return OddsRatios(Estimates.concatenate(parts), _row_names(rows), rows, [Family()] * len(rows))

@@ -130,7 +130,7 @@ def _repeats_by_name(small: Fit, large: Fit, table: Table) -> bool:
 def is_nested(small: Fit, large: Fit, order: Array) -> bool:
     """Tell whether `small` is `large` with fewer parameters. `order` matches their categories."""
     fewer = len(small.estimate.params) < len(large.estimate.params)
-    if not (fewer and large.specification.extends(small.specification)):
+    if not (fewer and large.extends(small)):
         return False
     return _can_mimic(small.conditional(), large.conditional(), order)
 

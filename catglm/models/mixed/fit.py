@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -64,6 +65,27 @@ class MixedFit(SingleFit):
     def conditional(self) -> SingleFit:
         start = np.delete(self.estimate.params, self.specification.spread)
         return self.model.without_effects().solve(FitOptions(), start, "never")
+
+    def _dispersions(self) -> set[object]:
+        """Identify each sd and correlation by its groups of rows, whatever they are called."""
+        random = self.specification.random
+        by_part = self.sample.map(
+            lambda part: [
+                zlib.crc32(pd.factorize(numbers)[0].tobytes())
+                for numbers in random.numbers(part.table)
+            ]
+        )
+        groups = list(zip(*by_part))
+        effects = [(groups[effect.factor], effect.name) for effect in random.effects]
+        return {
+            *effects,
+            *(frozenset((effects[i], effects[j])) for i, j in random.dispersion.pairs),
+        }
+
+    def extends(self, smaller: Fit) -> bool:
+        if not isinstance(smaller, MixedFit):
+            return super().extends(smaller)
+        return smaller._dispersions() <= self._dispersions()
 
     def approximated_like(self, other: Fit) -> SingleFit:
         """Refit by another fit's rule if that is coarser and unsettled, so that errors cancel."""

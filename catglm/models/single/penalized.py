@@ -19,7 +19,7 @@ from catglm.data.sample import Sample
 from catglm.inference.options import FitOptions
 from catglm.inference.progress import progress_bar
 from catglm.inference.specification import Specification
-from catglm.messages import FitError
+from catglm.messages import CrossingWarning, FitError, warn
 from catglm.models.single.fit import SingleFit
 from catglm.models.single.folds import Folds
 
@@ -166,7 +166,15 @@ def _tuned(model: SingleModel, walk: Walk) -> float:
         found.append(score)
         if min(found[-_PATIENCE:])[0] > sum(min(found)):
             break
-    return alphas[Scores(*np.transpose(found)).chosen(walk.shrinkage.alpha_rule)]
+    chosen = Scores(*np.transpose(found)).chosen(walk.shrinkage.alpha_rule)
+    if chosen + 1 < len(found) and np.isinf(found[chosen + 1][0]):
+        warn(
+            "Cross-validation could not score a weaker penalty, because the cumulative curves cross"
+            " at some held-out rows, so alpha may be too large. Use the adjacent or sequential"
+            " ratio, or give alpha.",
+            CrossingWarning,
+        )
+    return alphas[chosen]
 
 
 def penalized_fit(model: SingleModel, options: FitOptions) -> SingleFit:

@@ -11,7 +11,9 @@ import numpy as np
 
 from catglm import limits
 from catglm.core import Array
+from catglm.core.coordinates import Coordinates
 from catglm.core.distributions.cdfs import Logistic, StudentFamily
+from catglm.core.likelihood import Likelihood
 from catglm.core.optimize.objective import Objective
 from catglm.core.optimize.row_objective import RowObjective
 from catglm.core.optimize.solver import Settings
@@ -20,6 +22,7 @@ from catglm.core.penalties.linear import LinearLoss
 from catglm.core.penalties.losses import Loss, ObjectiveLoss
 from catglm.core.penalties.sheets import Sheet, Sheets
 from catglm.core.penalties.shrinkage import Shrinkage
+from catglm.core.predictor.basis import Basis, Transform
 from catglm.core.predictor.columns import Columns, MixedColumns, dense_part
 from catglm.core.predictor.eta import Predictor
 from catglm.core.rows import Rows, RowSource
@@ -77,6 +80,11 @@ def _term_numbers(
     return own, ~np.isin(own, [numbers[term] for term in free_terms(terms, shrinkage.unpenalized)])
 
 
+def _representable(coordinates: Coordinates, params: Array) -> Array:
+    coordinates.check_representable(params)
+    return coordinates.to_public(params)
+
+
 def general_problem(
     objective: Objective,
     weight: float,
@@ -113,7 +121,7 @@ def general_problem(
         ObjectiveLoss(objective.evaluate, information, layout.to_params, weight),
         layout,
         layout.start(objective.starts(Settings())[0]),
-        objective.coordinates.to_public,
+        partial(_representable, objective.coordinates),
     )
 
 
@@ -226,6 +234,16 @@ def _linear_problem(
     return Problem(loss, layout, layout.start(start), partial(_uncentered, predictor, centers))
 
 
+def _about_mean_scale(specification: SingleSpecification, sample: Sample) -> Likelihood:
+    """State the slopes at the mean scale. At a far origin, the scale could undo their penalty."""
+    likelihood = specification.likelihood
+    weights, means, _ = map(np.array, zip(*sample.map(partial(_part_moments, specification))))
+    span, center = likelihood.predictor.spans["scale"], np.zeros(means.shape[1])
+    center[span] = np.average(means, 0, weights)[span]
+    same = Transform(np.arange(len(center)), np.eye(len(center)), np.ones(len(center)))
+    return replace(likelihood, basis=Basis(likelihood.predictor, center, same))
+
+
 def single_problem(
     specification: SingleSpecification,
     sample: Sample,
@@ -254,5 +272,9 @@ def single_problem(
             " memory, without scale terms. Make the local terms global, or use the adjacent or"
             " sequential ratio."
         )
+    # With an offset the model depends on the scale's origin. One too wide is refused later.
+    movable = not specification.offset and len(specification.parameters) <= limits.PARAMETERS
+    if likelihood.predictor.has("scale") and movable:
+        objective = RowObjective(_about_mean_scale(specification, sample), source, counts)
     columns = {**plain_columns(specification, sample), **attributes}
     return general_problem(objective, counts.sum(), specification.parameters, columns, shrinkage)

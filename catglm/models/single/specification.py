@@ -231,6 +231,16 @@ class SingleSpecification(ComponentSpecification):
     def aliased_variables(self) -> list[str]:
         return self.encoder.variables(self.aliased)
 
+    @property
+    def confounded(self) -> set[str]:
+        sizes = [np.abs(relation.weights[1:]) for relation in self.relations]
+        involved = (np.flatnonzero(size > _NEGLIGIBLE * size.max()) for size in sizes)
+        return {
+            regressor.name
+            for regressor in (self.regressors[place] for places in involved for place in places)
+            if not all(self.encoder.factors[part.factor].width for part in regressor.parts)
+        }
+
     def estimable(self, table: Table) -> Array | None:
         """Mark the rows that keep every relation. One that reads a missing variable is skipped."""
         if not (self.aliased and self.relations):

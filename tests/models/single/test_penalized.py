@@ -77,14 +77,15 @@ def test_units_signs_and_weights(data):
         {"offset": "z", "sign": "minus"},
         {"thresholds": "equidistant", "ratio": "adjacent", "design": "local"},
         {"thresholds": "symmetric"},
-        {"scale": "z + g"},
+        {"scale": "u + b"},
     ],
 )
 def test_optimality_with_other_parts(data, options):
+    # The slopes are penalized at the mean scale, which is at 0 for centered columns.
+    data = data.assign(u=data.z - data.z.mean(), b=(data.g == "b") - (data.g == "b").mean())
     fit = catglm("y ~ x + z", data, **LASSO, **options)
     table, params = fit.model.parameter_table, fit.params.to_numpy()
-    columns = data.assign(**{f"g[T.{level}]": data.g == level for level in "bc"})
-    bounds = 0.02 * np.array([columns[name].std(ddof=0) if name else 0 for name in table.column])
+    bounds = 0.02 * np.array([data[name].std(ddof=0) if name else 0 for name in table.column])
     score = oracle.numerical_jacobian(fit.model.loglike, params) / len(data)
     expected = np.where(params == 0, score.clip(-bounds, bounds), bounds * np.sign(params))
     np.testing.assert_allclose(score, expected, atol=1e-7)
