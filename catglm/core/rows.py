@@ -121,7 +121,10 @@ class Rows:
 
     def blocks(self, width: int) -> list[Rows]:
         """Return views of successive blocks. The last lot is kept, with what it has worked out."""
-        stretch = _MIXED_STRETCH if isinstance(self.x, MixedColumns) else 1
+        # On narrow rows, longer calls spare threads from waiting for the interpreter's lock.
+        stretch = 2 if width * _BLOCK_ROWS <= _BLOCK_NUMBERS else 1
+        if isinstance(self.x, MixedColumns):
+            stretch = _MIXED_STRETCH
         slices = block_slices(len(self), width, stretch)
         if len(slices) == 1:
             return [self]

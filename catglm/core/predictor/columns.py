@@ -24,6 +24,7 @@ Matrix: TypeAlias = Array | sparse.sparray
 # BLAS is slow on the Gram matrix of this few columns, so several are best taken together.
 _MOST_PAIRED = 40
 _PRODUCTS_AT_ONCE = 2**20
+_LOCKED_RESULTS, _LONG_SUM = 500, 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,10 +256,25 @@ def _joined(first: MixedColumns, second: MixedColumns, *dense: Array) -> Matrix:
     return placed(pieces, (len(first), len(second)))
 
 
+def inner(first: Array, second: Array) -> Array:
+    """Return ``first @ second.T`` for matrices, and let other threads run meanwhile.
+
+    numpy keeps the interpreter's lock for a product with few results, however long its sums. So
+    long rows are cut into enough pieces to make many results.
+    """
+    n, count = first.shape[1], _LOCKED_RESULTS // max(len(first) * len(second), 1) + 1
+    if count == 1 or n < _LONG_SUM:
+        return first @ second.T
+    end = n - n % count
+    left, right = (x[:, :end].reshape(len(x), count, end // count) for x in (first, second))
+    pieces = left.swapaxes(0, 1) @ right.transpose(1, 2, 0)
+    return pieces.sum(axis=0) + first[:, end:] @ second[:, end:].T
+
+
 def cross(first: Columns, second: Columns) -> Matrix:
     """Return ``first @ second.T``, which is sparse if both are mixed."""
     if not isinstance(second, MixedColumns):
-        return first @ second.T
+        return first @ second.T if isinstance(first, MixedColumns) else inner(first, second)
     if not isinstance(first, MixedColumns):
         return (second @ first.T).T
     below = first.others_times(second.dense.T)
@@ -276,7 +292,7 @@ def gram(x: Columns, weights: Array) -> Matrix:
     if sign < 0 and not weights.max() <= 0:
         return cross(x, x * weights)
     rooted = x * np.sqrt(np.abs(weights))
-    return sign * (rooted @ rooted.T)  # BLAS computes only a triangle of such a product.
+    return sign * inner(rooted, rooted)  # BLAS computes only a triangle of such a product.
 
 
 def grams(x: Array, weights: Array) -> Array:

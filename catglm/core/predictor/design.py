@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,9 +50,9 @@ class Shared(NamedTuple):
 
 def _summed(values: Array, columns: Columns) -> Array:
     """Sum values (..., n) times each column over rows, giving (..., columns)."""
-    if not isinstance(columns, MixedColumns):
-        return values @ columns.T
-    totals = columns @ values.reshape(-1, values.shape[-1]).T
+    totals = densified(
+        cross(columns, values.reshape(math.prod(values.shape[:-1]), values.shape[-1]))
+    )
     return totals.T.reshape(*values.shape[:-1], len(columns))
 
 
