@@ -18,6 +18,7 @@ _UNIT = re.compile(r"(?<=\d)\D+$")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}([,'\s.])\d{3}(?!\d)")
 _MISSING_MARK = re.compile(
     r"[.?*_\-\u2013\u2014]*|\.[a-z]|#?n[./]?a\.?|nan|<na>|null|missing|#(div/0|value|num|ref)!"
+    r"|refused|unknown|don'?t know|dk|no answer|not applicable"
 )
 _OPEN_END = re.compile(
     r"\d\s*\+|^[<>\u2264\u2265]|\b(or|and|under|over|than)\b.*\d|\d.*\b(or|and)\b"

@@ -196,8 +196,12 @@ class _Compiler(ast.NodeTransformer):
         if node not in self.tables and is_vector(value) and len(value) == self.scope.n_rows:
             self.scope.add(text, value)
             return self.slot(text)
-        read = [constants[child.id] for child in ast.walk(node) if isinstance(child, ast.Name)]
-        from_rows = any(isinstance(source, pd.DataFrame) for source in read)
+        from_rows = any(
+            isinstance(constants[child.id], pd.DataFrame)
+            or (isinstance(constants[child.id], pd.Series) and child.id in self.program.private)
+            for child in ast.walk(node)
+            if isinstance(child, ast.Name)
+        )
         return self.program.bind(value, holds_rows(value, node, from_rows, self.scope.n_rows or 0))
 
     def is_call_to(self, node: ast.AST, name: str) -> bool:

@@ -171,4 +171,5 @@ def holds_rows(value: Any, code: ast.AST, from_rows: bool, n_rows: int) -> bool:
     words = {getattr(node, "attr", getattr(node, "id", None)) for node in ast.walk(code)}
     if (from_rows or isinstance(value, pd.DataFrame)) and AGGREGATES.isdisjoint(words):
         return True
-    return (from_rows or not isinstance(value, dict)) and len(value) >= n_rows
+    named_dict = isinstance(value, dict) and isinstance(code, ast.Name)
+    return (from_rows or not named_dict) and len(value) >= n_rows

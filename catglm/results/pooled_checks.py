@@ -38,11 +38,13 @@ def _meaning(factor: Factor) -> np.ndarray:
 def _description(fit: Fit) -> dict[str, list[object]]:
     specification, provenance = fit.specification, fit.sample.provenance
     settings = specification.arguments() | fit.options.keywords()
+    gatherer = specification.gatherer
     solver = ("method", "maxiter", "tol")
     return {
         "categories": list(specification.response.categories),
         "model": [f"{name}={value!r}" for name, value in settings.items() if name not in solver],
-        "weights": [provenance.weighting],
+        "weights": [provenance.weighting, gatherer.weights],
+        "clusters and strata": [gatherer.groups, gatherer.strata],
         "parameters": list(specification.names),
         # A subpopulation may depend on imputed values, so rows of weight 0 count.
         "number of rows": [fit.sample.totals.n_rows + provenance.n_zero_weight],

@@ -55,3 +55,8 @@ def test_no_odds_ratio_against_a_cell_without_rows(data):
     assert " to " not in table.to_string()
     kept = catglm("y ~ g * h", rows[(rows.g != "c") | (rows.h != "v")])
     np.testing.assert_allclose(kept.odds_ratios().odds_ratio, np.exp(kept.params[3:]))
+
+
+def test_an_effect_inside_a_lone_interaction_says_where_it_holds(data):
+    meaning = catglm("y ~ g:h", data.assign(h=data.x > 0)).odds_ratios().meaning
+    assert meaning["h[T.True]"].endswith("where g = a")

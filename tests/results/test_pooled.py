@@ -190,3 +190,9 @@ def test_other_refusals(t):
         pool([catglm("y ~ g", t.assign(k=t.g + k)) for k in (0, 1)]).get_margeff(within="k")
     with pytest.raises(ValueError, match="fit"):
         lr_test(pooled(), pooled())
+
+
+def test_fits_with_other_clusters_are_refused(data):
+    fit = catglm("y ~ x", data.assign(k=data.index % 5))
+    with pytest.raises(ValueError, match="clusters and strata"):
+        pool([fit.clustered("c"), fit.clustered("k")])

@@ -235,3 +235,13 @@ def test_sparse_columns_are_saved_sparse(data):
     copy = load(io.BytesIO(saved(fit)))
     pd.testing.assert_frame_equal(copy.predict(), fit.predict(exog))
     assert len(saved(fit)) - len(saved(fit, remove_data=True)) < 300 * 40 * 8 / 2
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["name.map(look.to_dict())", "name.map(dict(look))", "name.isin(look[look > 0].index)"],
+)
+def test_rows_of_a_series_are_left_out_too(data, term):
+    rows = data.assign(name=[f"patient{i}" for i in data.index])
+    fit = catglm(f"y ~ {term}", rows, eval_env={"look": rows.set_index("name").x})
+    assert b"patient" not in saved(fit, remove_data=True)

@@ -179,6 +179,8 @@ class Meanings:
             for code in term
             if code not in own
         ]
+        # Without its margins, as in a:b alone, a term has columns that leave a factor out.
+        others += [code for code in parameter.term if code not in {part.factor for part in parts}]
         coding = self.factors[moving[0]].codings.get(False) if moving else None
         if coding is not None and coding.baseline is None:
             event += ", for a unit of this contrast"

@@ -37,6 +37,7 @@ from catglm.inference.hypotheses.wald import combination_df, withheld
 from catglm.inference.progress import progress_bar
 from catglm.inference.protocol import Fit
 from catglm.inference.specification import Specification
+from catglm.inference.variance.leverage import UNSEEN
 from catglm.messages import CrossingWarning, EstimabilityWarning, warn
 
 # Why a row or an average is NaN, as bits.
@@ -46,6 +47,7 @@ _DRIVEN = 1e-6
 # A quantile's standard error is read off the interval of this level.
 _QUANTILE_ALPHA = 0.05
 # The step, in standard deviations, of a source of error that is not a parameter.
+_MIXTURES = 8
 _NUDGE = 1e-5
 # The most derivatives that are formed to give each value its own df.
 _MOST_GRADIENTS = 1_000_000
@@ -302,7 +304,13 @@ class _RowErrors:
         )
         lacking = withheld(fit)
         self.propagation = None if lacking.all() else Propagation(fit.covariance.matrix)
-        lacking = lacking | np.isnan(fit.covariance.parameter_df)
+        self.unseen: list[Array] = []
+        if (root := fit.covariance.unseen_root()) is None:
+            lacking = lacking | np.isnan(fit.covariance.parameter_df)
+        elif root.size:
+            # A few random mixtures have about the same squares as all the directions.
+            mixtures = np.random.default_rng(0).normal(size=(_MIXTURES, root.shape[1]))
+            self.unseen = list(mixtures @ root.T / np.sqrt(_MIXTURES))
         # A value has no error if it moves along one of these directions.
         self.unknown = list(fit.estimate.ridge.T)
         if lacking.any() and self.propagation is not None:
@@ -320,6 +328,9 @@ class _RowErrors:
             moved = Outcome.values(other, self.estimate.params, table)
             variances += ((moved - expansion.values) / _NUDGE) ** 2
         errors = np.sqrt(variances) + 0 * values
+        if self.unseen:
+            unseen = sum(expansion.along(direction) ** 2 for direction in self.unseen)
+            errors[unseen > UNSEEN * variances] = np.nan
         for direction in self.unknown:
             errors[np.abs(expansion.along(direction)) > ARBITRARY] = np.nan
         return values, errors, gaps

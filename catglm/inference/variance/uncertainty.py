@@ -53,6 +53,10 @@ class Uncertainty:
         """`df_of` each parameter."""
         return np.full(len(self.variances()), float(self.df))
 
+    def unseen_root(self) -> Array | None:
+        """Return a square root (k, b) of the variance that no error shows, if that is known."""
+        return None
+
     @property
     def least_df(self) -> float:
         """One cautious df, for more values than are worth a df each."""
@@ -79,6 +83,9 @@ class ClusterUncertainty(Uncertainty):
 
     def df_of(self, combinations: Array) -> Array:
         return self._df_in_basis(np.nan_to_num(combinations) @ self.leverage.basis)
+
+    def unseen_root(self) -> Array:
+        return self.leverage.basis @ self.leverage.unseen
 
     def joint_df(self, combinations: Array) -> float:
         return min(self.leverage.joint_df(combinations @ self.leverage.basis), self.df)

@@ -134,3 +134,17 @@ def test_random_effects_make_groups_the_units(wine):
     np.testing.assert_allclose(fit.clustered("judge").bse, robust.bse * (9 / 8) ** 0.5, 1e-4)
     with pytest.raises(ValueError, match="share a random effect lie in different clusters"):
         fit.clustered("temp")
+
+
+@pytest.mark.filterwarnings("ignore::catglm.DataWarning")
+def test_errors_of_predictions_do_not_depend_on_a_baseline_in_one_cluster(data):
+    rows = data.assign(h=np.select([data.c == data.c.min(), data.c % 2 == 0], ["A", "B"], "C"))
+    first, second = (
+        catglm(f"y ~ x + {h}", rows)
+        .clustered("c")
+        .get_prediction({"x": 0, "h": list("ABC")}, "mean")
+        .se
+        for h in ("h", "C(h, Treatment('B'))")
+    )
+    assert first["mean"].isna().tolist() == [True, False, False]
+    np.testing.assert_allclose(first, second, rtol=1e-6)
