@@ -149,9 +149,10 @@ def test_files_that_cannot_be_read(data):
         load(io.BytesIO(saved(catglm("y ~ x", data))[:100]))
 
 
-def test_format_1_still_opens():
-    entries = pickle.loads((Path(__file__).parents[1] / "cases" / "format_1.catglm").read_bytes())
-    assert len(entries) == 14
+@pytest.mark.parametrize(("name", "count"), [("format_1", 14), ("format_2", 24)])
+def test_every_format_still_opens(name, count):
+    entries = pickle.loads((Path(__file__).parents[1] / "cases" / f"{name}.catglm").read_bytes())
+    assert len(entries) == count
     for entry in entries:
         whole, bare = (load(io.BytesIO(entry[key])) for key in ("whole", "bare"))
         np.testing.assert_allclose(whole.predict()[:5], entry["fitted"])

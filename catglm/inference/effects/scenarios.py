@@ -14,6 +14,7 @@ from catglm.core import Array
 from catglm.data.cleaning import clean
 from catglm.data.columns import Coded, Column, Table, as_coded, is_names, is_vector, sort_labels
 from catglm.data.sample import Observations
+from catglm.formula.new_data import NewRows
 from catglm.formula.scope import Scope
 from catglm.inference.effects.population import Draw, Population
 from catglm.inference.effects.table import crossed
@@ -140,6 +141,30 @@ def _as_drawn(fit: Fit, population: Population, index: pd.Index, names: list[str
     return population
 
 
+def weights_for(fit: Fit, specification: Specification, scope: Scope, rows: NewRows) -> Array:
+    """Return the weights of a frame's complete rows.
+
+    Weights that the fit was given as a vector are in no frame. They go with the fit's own index,
+    and with any part of it whose rows are unchanged.
+    """
+    weights, name = specification.weights_of(scope, rows), specification.gatherer.weights
+    if not (name and name.startswith("(") and isinstance(fit.sample, Observations)):
+        return weights
+    fitted = fit.sample.by_row()
+    complete = slice(None) if rows.complete is None else rows.complete
+    if rows.index.equals(fitted.labels):
+        return np.bincount(fitted.input_rows(), fitted.weights, len(fitted.labels))[complete]
+    if not fitted.index.is_unique:
+        return weights
+    places = fitted.index.get_indexer(rows.index[complete])
+    if not len(places) or places.min() < 0:
+        return weights
+    own = fitted.take(places)
+    names = specification.variables.keys() & fit.specification.variables.keys()
+    unchanged = all(_same(rows.table.columns[n], own.table.columns[n]) for n in names)
+    return own.unit_weights() if unchanged else weights
+
+
 def _given_population(
     fit: Fit, specification: Specification, frame: Any, within: dict[str, Any]
 ) -> tuple[Specification, Population, dict[str, Column]]:
@@ -148,7 +173,7 @@ def _given_population(
     scope.require_memory("Anything but predict()")
     specification = specification.for_data(scope)
     rows = specification.read(scope)
-    weights = specification.weights_of(scope, rows)
+    weights = weights_for(fit, specification, scope, rows)
     kept = np.flatnonzero(weights)
     if not len(kept):
         raise ValueError("at has no complete rows to average over.")

@@ -7,7 +7,7 @@ from kinds import KINDS, fitted
 from oracle import numerical_jacobian
 from scipy import stats
 
-from catglm import SeparationWarning, catglm
+from catglm import SeparationWarning, catglm, choice_glm
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -152,3 +152,19 @@ def test_a_tree_has_errors_for_all_that_it_predicts(kind, which):
     pd.testing.assert_frame_equal(prediction.predicted, fit.predict(new[:9], which))
     expected = delta_errors(fit, lambda b: fit.model.predict(b, new[:9], which).to_numpy())
     np.testing.assert_allclose(prediction.se, expected, rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["freq_weights", "sampling_weights"])
+def test_given_rows_keep_weights_that_came_as_a_vector(data, kind):
+    named, vector = (catglm("y ~ x + g", data, **{kind: w}) for w in ("w", data.w.to_numpy()))
+    for rows in (data, data.assign(x=data.x + 1), data[data.x > 0]):
+        found, expected = (fit.standardized("g", at=rows).means for fit in (vector, named))
+        np.testing.assert_allclose([found.estimate, found.se], [expected.estimate, expected.se])
+
+
+def test_a_market_keeps_weights_that_came_as_a_vector(travel):
+    named, vector = (
+        choice_glm("choice ~ gc", travel, case="individual", alternative="mode", freq_weights=w)
+        for w in ("psize", travel.psize.to_numpy())
+    )
+    assert str(vector.shares(base=travel)) == str(named.shares(base=travel))

@@ -17,7 +17,7 @@ from catglm.inference.effects.averages import Averager, Averages
 from catglm.inference.effects.contrasts import warn_of_averages
 from catglm.inference.effects.outcomes import category_index, outcome_of
 from catglm.inference.effects.population import Population
-from catglm.inference.effects.scenarios import fitted_population
+from catglm.inference.effects.scenarios import fitted_population, weights_for
 from catglm.inference.effects.table import Effects
 from catglm.inference.protocol import Fit
 from catglm.messages import listing
@@ -49,7 +49,7 @@ def _market(fit: Fit, data: Any, purpose: str) -> _Market:
     scope.require_memory(purpose)
     specification = specification.for_data(scope)
     new = specification.read(scope)
-    weights = specification.weights_of(scope, new)
+    weights = weights_for(fit, specification, scope, new)
     if not weights.any():
         raise ValueError(f"{purpose} found no complete cases in the data.")
     index = new.index if new.complete is None else new.index[new.complete]
