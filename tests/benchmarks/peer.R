@@ -13,6 +13,6 @@ for (i in seq_len(as.integer(arguments[5]))) {
     errors <- sqrt(diag(as.matrix(vcov(fit))))
   })[["elapsed"]]
   best <- min(best, seconds / calls)
-  if (seconds > 5) break
+  if (seconds > 30) break
 }
 cat(sprintf("%.6f %.8f\n", best, as.numeric(logLik(fit))))

@@ -9,6 +9,7 @@ Directions are the rows of a sparse matrix (r, k): that of a rare level moves on
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,6 +36,10 @@ _ZERO = 1e-8
 _CANDIDATE = 1e-7
 # A linear programme starts with this many constraints, and adds as many of those that it breaks.
 _HELD = 500
+# Sparse algebra has overhead, so small blocks are joined up to this many numbers.
+_FEW_NUMBERS = 2**18
+
+OfEta = Callable[[Array, Rows], tuple[Rows, Array]]
 
 
 @dataclass(frozen=True)
@@ -54,20 +59,34 @@ class _Margins:
         return misses, design
 
     def _growth(
-        self, directions: sparse.csr_array, rows: Rows, of_eta: Array, paired: bool
+        self, directions: sparse.csr_array, rows: Rows, chosen: Array, of_eta: OfEta
     ) -> sparse.csr_array:
-        design = self.likelihood.eta(self.params, rows, paired)[1]
-        in_design = directions @ self.likelihood.predictor.collector
-        return without_noise(combined(in_design, design.pull_columns(of_eta)).T)
+        """Return how some combinations of eta grow along each direction, (m, r).
 
-    def _along(self, directions: sparse.csr_array, rows: Rows, chosen: Array) -> sparse.csr_array:
-        """Return the growth of the chosen margins (rivals, n) along each direction, (m, r)."""
-        ratio, found = self.likelihood.ratio, [sparse.csr_array((0, directions.shape[0]))]
-        for rival in np.flatnonzero(chosen.any(axis=1)).tolist():
-            own = rows.take(np.flatnonzero(chosen[rival]))
-            margin = ratio.margin(rival, own.y, rows.n_equations)
-            found.append(self._growth(directions, own, margin, ratio.paired))
-        return sparse.vstack(found, format="csr")
+        `chosen` (kinds, n) marks those wanted. `of_eta` gives them, from their kinds and rows.
+        """
+        likelihood = self.likelihood
+        in_design = directions @ likelihood.predictor.collector
+        kinds, places = np.nonzero(chosen)
+        size = max(len(rows), _FEW_NUMBERS // likelihood.predictor.size)
+        found = []
+        for start in range(0, len(kinds), size):
+            own, values = of_eta(
+                kinds[start : start + size], rows.take(places[start : start + size])
+            )
+            design = likelihood.eta(self.params, own, likelihood.ratio.paired)[1]
+            found.append(without_noise(combined(in_design, design.pull_columns(values)).T))
+        if len(found) == 1:
+            return sparse.csr_array(found[0])
+        return sparse.vstack([sparse.csr_array((0, directions.shape[0])), *found], format="csr")
+
+    def _margins(self, rivals: Array, rows: Rows) -> tuple[Rows, Array]:
+        margin = partial(self.likelihood.ratio.margin, n_equations=rows.n_equations)
+        return rows, np.hstack([margin(r, rows.y[rivals == r]) for r in np.unique(rivals).tolist()])
+
+    @staticmethod
+    def _gaps(gaps: Array, rows: Rows) -> tuple[Rows, Array]:
+        return replace(rows, y=gaps + 1), np.outer([-1.0, 1.0], np.ones(len(rows)))
 
     def pinned_squares(self, rows: Rows) -> InformationParts:
         """Sum a quadratic form that is 0 just in the directions that move no pinned margin."""
@@ -77,17 +96,18 @@ class _Margins:
 
     def pinned(self, directions: sparse.csr_array, rows: Rows) -> sparse.csr_array:
         """Return the margins that cannot grow, (m, r)."""
-        return self._along(directions, rows, self._log_misses(rows)[0] >= _IMPROBABLE)
+        return self._growth(
+            directions, rows, self._log_misses(rows)[0] >= _IMPROBABLE, self._margins
+        )
 
     def open(self, directions: sparse.csr_array, rows: Rows) -> tuple[sparse.csr_array, Array]:
         """Return the margins that may grow and the gaps that must not shrink, flagging margins."""
-        found = [self._along(directions, rows, self._log_misses(rows)[0] < _IMPROBABLE)]
-        widening = np.outer([-1.0, 1.0], np.ones(len(rows)))
-        for category in range(1, rows.n_equations) if self.likelihood.can_cross else ():
-            between = replace(rows, y=np.full(len(rows), category))
-            found.append(self._growth(directions, between, widening, paired=True))
-        both = sparse.vstack(found, format="csr")
-        return both, np.arange(both.shape[0]) < found[0].shape[0]
+        improbable = self._log_misses(rows)[0] < _IMPROBABLE
+        both = self._growth(directions, rows, improbable, self._margins)
+        if self.likelihood.can_cross:
+            every = np.ones((rows.n_equations - 1, len(rows)), bool)
+            both = sparse.vstack([both, self._growth(directions, rows, every, self._gaps)], "csr")
+        return both, np.arange(both.shape[0]) < improbable.sum()
 
     def extremes(self, direction: sparse.csr_array, rows: Rows) -> Array:
         """Return how far a margin or gap falls along one direction, and how far a margin grows."""

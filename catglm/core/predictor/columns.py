@@ -316,7 +316,8 @@ def grams(x: Array, weights: Array) -> Array:
 
 def combined(weights: csr_array, x: Columns) -> csr_array:
     """Return ``weights @ x`` as a sparse matrix, at the cost of only the products that occur."""
-    x = _mixed(x)
+    if not isinstance(x, MixedColumns):
+        return csr_array(weights @ x)
     on_dense, on_others = (weights[:, positions] for positions in x.positions)
     used = np.flatnonzero(np.diff(on_dense.indptr))
     spread = sparse.eye_array(weights.shape[0], format="csc")[:, used]

@@ -47,13 +47,16 @@ def without_noise(matrix: Array | sparse.sparray) -> sparse.csr_array:
 
 def row_lengths(matrix: sparse.sparray) -> Array:
     """Return the Euclidean length of each row."""
-    return np.sqrt(matrix.power(2).sum(axis=1))
+    matrix = matrix.tocsr()
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return np.sqrt(np.bincount(rows, matrix.data**2, matrix.shape[0]))
 
 
 def unit_rows(matrix: Array | sparse.sparray) -> sparse.csr_array:
     """Scale each row to unit length, and drop its noise."""
-    matrix = sparse.csr_array(matrix)
-    return without_noise(sparse.diags_array(1 / row_lengths(matrix)) @ matrix)
+    matrix = sparse.csr_array(matrix, dtype=float, copy=True)
+    matrix.data /= np.repeat(row_lengths(matrix), np.diff(matrix.indptr))
+    return without_noise(matrix)
 
 
 def last_dependent(relations: Array, first: int = 0) -> dict[int, Array]:
