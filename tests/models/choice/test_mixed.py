@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 from catglm import choice_glm, lr_test
 
@@ -157,7 +158,8 @@ def test_memory_does_not_grow_with_cases_times_draws(choices):
         tracemalloc.stop()
         return size
 
-    _, few, many = map(peak, (20, 200, 800))
+    with threadpool_limits(1):  # With threads, the peak depends on how their blocks overlap.
+        _, few, many = map(peak, (20, 200, 800))
     assert many - few < 600 * 1024  # Less than a byte for each further case and draw.
 
 
